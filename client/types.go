@@ -1,0 +1,178 @@
+package client
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/postern-sh/postern/internal/event"
+)
+
+// Rules is a policy as JSON: an object in Postern's format or another platform's, or a string that
+// holds the text of a policy file.
+type Rules = json.RawMessage
+
+// RulesText wraps the text of a policy file, YAML or JSON, as Rules.
+func RulesText(text string) Rules {
+	rules, _ := json.Marshal(text) // a string always encodes
+	return rules
+}
+
+// A Kind says which link leads from a sandbox to its gateway.
+type Kind string
+
+// The kinds of sandbox.
+const (
+	KindNetns Kind = "netns" // a network namespace, new or adopted
+	KindTap   Kind = "tap"   // a tap device for a virtual machine
+	KindProxy Kind = "proxy" // no link: a credential for the node's proxy
+	KindRun   Kind = "run"   // a command under postern run
+)
+
+// A Sandbox is one guarded way out to the network.
+type Sandbox struct {
+	Name     string            `json:"name"`
+	Node     string            `json:"node"`
+	Kind     Kind              `json:"kind" enum:"netns,tap,proxy,run"`
+	Project  string            `json:"project,omitempty"`
+	Group    string            `json:"group,omitempty"`
+	Aliases  []string          `json:"aliases,omitempty" doc:"Further names under which its group reaches it."`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Created  time.Time         `json:"created"`
+	Revision int64             `json:"revision" doc:"Grows with every change. It is also the ETag."`
+	State    string            `json:"state" enum:"running,offline,detached" doc:"A detached sandbox has no link to its gateway."`
+	Error    string            `json:"error,omitempty" doc:"Why it has no network, if that was not asked for."`
+
+	Network   Rules  `json:"network" doc:"The sandbox's own rules, as they were written."`
+	Offline   bool   `json:"offline,omitempty" doc:"Overrides every layer of rules."`
+	Effective []Rule `json:"effective,omitempty" doc:"The rules in force, from every layer. Lists leave it out."`
+
+	Env         map[string]string `json:"env,omitempty" doc:"The placeholder for each secret, to set inside the sandbox."`
+	Ports       []Port            `json:"ports,omitempty"`
+	Connections int               `json:"connections" doc:"TCP connections open now."`
+
+	Namespace string `json:"namespace,omitempty" doc:"The path of its network namespace."`
+	Tap       string `json:"tap,omitempty" doc:"The name of the tap device in that namespace."`
+	Address   string `json:"address,omitempty" doc:"Its address, with a prefix length."`
+	Gateway   string `json:"gateway,omitempty"`
+	DNS       string `json:"dns,omitempty"`
+	MTU       int    `json:"mtu,omitempty"`
+	Proxy     string `json:"proxy,omitempty" doc:"Kind proxy: the URL, with its credential. Only the reply to create or fork has it."`
+	Control   string `json:"control,omitempty" doc:"Kind run: the socket through which exec enters."`
+}
+
+// The states of a sandbox.
+const (
+	StateRunning  = "running"
+	StateOffline  = "offline"
+	StateDetached = "detached"
+)
+
+// A Rule is one entry of the policy in force.
+type Rule struct {
+	Action string `json:"action" doc:"allow, deny, read-only and so on."`
+	Rule   string `json:"rule"`
+	Origin string `json:"origin" doc:"The layer, and the set, that it came from."`
+}
+
+// A Port is a sandbox's TCP port, published on the node's 127.0.0.1.
+type Port struct {
+	HostPort uint16 `json:"host_port,omitempty" maximum:"65535" doc:"Left out, the node picks one."`
+	Port     uint16 `json:"port" minimum:"1" maximum:"65535"`
+}
+
+// Given is the part of a request that carries rules. Network is enough for every format. The other
+// fields let the request body of another platform pass as it is.
+type Given struct {
+	Network             Rules `json:"network,omitempty" doc:"A policy in any format that Postern reads, or a string with the text of a policy file."`
+	NetworkRules        Rules `json:"network_rules,omitempty" doc:"OpenDSec's rules."`
+	AllowInternetAccess Rules `json:"allow_internet_access,omitempty" doc:"E2B's switch, beside its network."`
+	Fabrik              Rules `json:"sandbox,omitempty" doc:"SI Fabrik's sandbox section."`
+}
+
+// A CreateRequest describes a new sandbox. Every field is optional.
+type CreateRequest struct {
+	Name    string            `json:"name,omitempty" doc:"A DNS label. Left out, the node picks one."`
+	Project string            `json:"project,omitempty" doc:"Defaults to the token's project."`
+	Group   string            `json:"group,omitempty"`
+	Aliases []string          `json:"aliases,omitempty" maxItems:"16"`
+	Labels  map[string]string `json:"labels,omitempty" maxProperties:"32"`
+	Kind    Kind              `json:"kind,omitempty" enum:"netns,tap,proxy,run" doc:"Defaults to netns."`
+	Netns   string            `json:"netns,omitempty" doc:"Kind netns: the path of a namespace to adopt. Needs admin."`
+	Address string            `json:"address,omitempty" doc:"Kind netns: the sandbox's IPv4 address, such as a pod's."`
+	Control string            `json:"control,omitempty" doc:"Kind run: the socket through which exec enters."`
+	Offline bool              `json:"offline,omitempty"`
+	Given
+}
+
+// A ForkRequest describes a new sandbox in its source's project. Without rules it keeps the source's.
+type ForkRequest struct {
+	Name    string `json:"name,omitempty"`
+	Group   string `json:"group,omitempty" doc:"A fork does not join its source's group unless told to."`
+	Offline *bool  `json:"offline,omitempty"`
+	Given
+}
+
+// An UpdateRequest replaces a sandbox's own rules, switches it offline or back, or both.
+type UpdateRequest struct {
+	Offline *bool `json:"offline,omitempty"`
+	Given
+}
+
+// A Filter narrows a list of sandboxes.
+type Filter struct {
+	Project string `query:"project"`
+	Group   string `query:"group"`
+}
+
+// A SandboxList is in order of name.
+type SandboxList struct {
+	Sandboxes []Sandbox `json:"sandboxes"`
+}
+
+// An Event records a refusal, an allowed connection or an inspected request.
+type Event = event.Event
+
+// An EventQuery selects events. The zero value selects all that the caller may see.
+type EventQuery struct {
+	Sandbox string    `query:"sandbox"`
+	Project string    `query:"project"`
+	Since   time.Time `query:"since"`
+	Until   time.Time `query:"until"`
+	Refused bool      `query:"refused" doc:"Refusals alone."`
+	After   string    `query:"after" doc:"The cursor of an earlier reply."`
+	Limit   int       `query:"limit" minimum:"0" maximum:"10000" doc:"Events a page; 1,000 if left out."`
+}
+
+// An EventPage holds events, oldest first.
+type EventPage struct {
+	Events []Event `json:"events"`
+	Cursor string  `json:"cursor" doc:"Pass it as after for what follows."`
+	More   bool    `json:"more" doc:"Whether another page may be ready."`
+}
+
+// Blocked is what a sandbox was refused, and what waits for an answer.
+type Blocked struct {
+	Hosts     []BlockedHost `json:"hosts" doc:"The most often refused first."`
+	Questions []Question    `json:"questions" doc:"In ask mode: connections that wait for allow or deny."`
+}
+
+// A BlockedHost sums up the refusals of one host for one reason.
+type BlockedHost struct {
+	Host     string    `json:"host"`
+	Port     uint16    `json:"port,omitempty"`
+	Protocol string    `json:"protocol,omitempty"`
+	Reason   string    `json:"reason"`
+	Count    int       `json:"count"`
+	Last     time.Time `json:"last"`
+	Request  string    `json:"request,omitempty" doc:"The method and path of a refused request."`
+	Allow    string    `json:"allow,omitempty" doc:"A rule or set that would allow it, if one can."`
+}
+
+// A Question is a connection held in ask mode.
+type Question struct {
+	Host     string    `json:"host"`
+	Port     uint16    `json:"port,omitempty"`
+	Protocol string    `json:"protocol,omitempty"`
+	Since    time.Time `json:"since"`
+	Count    int       `json:"count"`
+}
