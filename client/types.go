@@ -91,16 +91,19 @@ type Given struct {
 
 // A CreateRequest describes a new sandbox. Every field is optional.
 type CreateRequest struct {
-	Name    string            `json:"name,omitempty" doc:"A DNS label. Left out, the node picks one."`
-	Project string            `json:"project,omitempty" doc:"Defaults to the token's project."`
-	Group   string            `json:"group,omitempty"`
-	Aliases []string          `json:"aliases,omitempty" maxItems:"16"`
-	Labels  map[string]string `json:"labels,omitempty" maxProperties:"32"`
-	Kind    Kind              `json:"kind,omitempty" enum:"netns,tap,proxy,run" doc:"Defaults to netns."`
-	Netns   string            `json:"netns,omitempty" doc:"Kind netns: the path of a namespace to adopt. Needs admin."`
-	Address string            `json:"address,omitempty" doc:"Kind netns: the sandbox's IPv4 address, such as a pod's."`
-	Control string            `json:"control,omitempty" doc:"Kind run: the socket through which exec enters."`
-	Offline bool              `json:"offline,omitempty"`
+	Name      string            `json:"name,omitempty" doc:"Letters, digits, and - _ . after the first; case is folded. Left out, the node picks one."`
+	Project   string            `json:"project,omitempty" doc:"Defaults to the token's project."`
+	Group     string            `json:"group,omitempty"`
+	Aliases   []string          `json:"aliases,omitempty" maxItems:"16"`
+	Labels    map[string]string `json:"labels,omitempty" maxProperties:"32"`
+	Kind      Kind              `json:"kind,omitempty" enum:"netns,tap,proxy,run" doc:"Defaults to netns."`
+	Netns     string            `json:"netns,omitempty" doc:"Kind netns: the path of a namespace to adopt. Needs admin."`
+	Address   string            `json:"address,omitempty" doc:"Kind netns: the sandbox's IPv4 address and prefix length, such as a pod's."`
+	Interface string            `json:"interface,omitempty" doc:"Kind netns: the name of the link inside. Defaults to eth0."`
+	Env       map[string]string `json:"env,omitempty" doc:"Placeholders to use instead of new ones, as a dry run gave them. Needs admin."`
+	DryRun    bool              `json:"dry_run,omitempty" doc:"Check the request and describe the sandbox, but make nothing."`
+	Control   string            `json:"control,omitempty" doc:"Kind run: the socket through which exec enters."`
+	Offline   bool              `json:"offline,omitempty"`
 	Given
 }
 
