@@ -1,0 +1,85 @@
+package relay
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Every descriptor here is non-blocking, so these calls skip the scheduler's hand-off, and unlike
+// their twins in x/sys they allocate nothing.
+
+func result(n, _ uintptr, errno unix.Errno) (int, error) {
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+func read(fd int, p []byte) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0))
+}
+
+func write(fd int, p []byte) (int, error) {
+	return result(unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p))))
+}
+
+func send(fd int, p []byte, flags uintptr) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags|unix.MSG_NOSIGNAL, 0, 0))
+}
+
+func splice(from, to, n int) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(n), unix.SPLICE_F_NONBLOCK))
+}
+
+func accept(fd int) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(fd), 0, 0, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0))
+}
+
+func epollCtl(epoll, op, fd int, events uint32, serial int32) error {
+	return unix.EpollCtl(epoll, op, fd, &unix.EpollEvent{Events: events, Fd: int32(fd), Pad: serial})
+}
+
+func closeWrite(fd int) {
+	_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0) // a dead peer shows on the next read
+}
+
+func closeFD(fd int) {
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
+}
+
+// Abort closes a TCP socket with a reset.
+func Abort(fd int) {
+	linger := unix.Linger{Onoff: 1}
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unix.SizeofLinger, 0)
+	closeFD(fd)
+}
+
+func pendingError(fd int) error {
+	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	if err == nil && errno != 0 {
+		return unix.Errno(errno)
+	}
+	return unix.ECONNRESET
+}
+
+// LocalAddr returns the IPv4 address that a socket is bound to, or zero.
+func LocalAddr(fd int) netip.AddrPort {
+	var sa unix.RawSockaddrInet4
+	size := uint32(unix.SizeofSockaddrInet4)
+	_, _, _ = unix.RawSyscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&sa)), uintptr(unsafe.Pointer(&size)))
+	return addrPort(&sa)
+}
+
+func addrPort(sa *unix.RawSockaddrInet4) netip.AddrPort {
+	if sa.Family != unix.AF_INET {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(netip.AddrFrom4(sa.Addr), binary.BigEndian.Uint16(portBytes(sa)))
+}
+
+func portBytes(sa *unix.RawSockaddrInet4) []byte {
+	return (*[2]byte)(unsafe.Pointer(&sa.Port))[:]
+}
