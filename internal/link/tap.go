@@ -1,0 +1,88 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// TapDevice is what a guest's monitor opens, by name, in the sandbox's namespace.
+	TapDevice = "tap0"
+	// TapMTU is what a guest assumes when nobody tells it. Segmentation offload still moves TCP in
+	// large pieces.
+	TapMTU = 1500
+
+	bridgeDevice = "bridge0"
+)
+
+// AddTap turns a link that Veth.Connect made, with its defaults, into one for a guest. It runs in
+// the gateway's namespace. The sandbox's namespace gives up its address and bridges the link to a
+// tap, so the monitor that runs there has no network of its own and never sees the gateway's.
+func AddTap(sandbox int) error {
+	gateway, err := netlink.LinkByName(GatewayDevice)
+	if err == nil {
+		err = netlink.LinkSetMTU(gateway, TapMTU)
+	}
+	if err == nil {
+		err = InNamespace(sandbox, bridgeToTap)
+	}
+	if err != nil {
+		return fmt.Errorf("add the tap: %w", err)
+	}
+	return nil
+}
+
+func bridgeToTap() error {
+	if err := createTap(); err != nil {
+		return err
+	}
+	snooping := false
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridgeDevice, TxQLen: -1}, MulticastSnooping: &snooping}
+	if err := netlink.LinkAdd(bridge); err != nil {
+		return fmt.Errorf("create a bridge: %w", err)
+	}
+	for _, name := range []string{bridgeDevice, SandboxDevice, TapDevice} {
+		if err := joinBridge(name, bridge); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return Settle(bridgeDevice)
+}
+
+// joinBridge brings a device up with no address, as the bridge or as one of its ports.
+func joinBridge(name string, bridge netlink.Link) error {
+	h, device, err := raise(name)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	addrs, err := h.AddrList(device, netlink.FAMILY_V4)
+	for _, addr := range addrs {
+		err = errors.Join(err, h.AddrDel(device, &addr))
+	}
+	if err != nil || name == bridgeDevice {
+		return err
+	}
+	return errors.Join(h.LinkSetMTU(device, TapMTU), h.LinkSetMaster(device, bridge))
+}
+
+// createTap leaves the tap without an owner, so that a monitor in the namespace needs no privilege.
+func createTap() error {
+	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("open /dev/net/tun: %w", err)
+	}
+	defer func() { _ = unix.Close(fd) }()
+	request, err := unix.NewIfreq(TapDevice)
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
+		return fmt.Errorf("create %s: %w", TapDevice, err)
+	}
+	return unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1)
+}
