@@ -1,0 +1,39 @@
+PREFIX ?= /usr/local
+# Tools that .ci/install fetches live here, outside go.mod.
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+# Tests of Docker, sshd and chown need the machine's root. All traffic stays in the lab.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env "PATH=$(PATH)"
+FUZZTIME ?= 10s
+
+.PHONY: build install tools test lint bench soak fuzz clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o . ./cmd/...
+
+install: build
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(notdir $(wildcard cmd/*))
+
+tools:
+	.ci/install
+
+# LAB_STRICT makes a test fail where `go test` would skip it. Tests mostly wait, so more run than
+# there are cores.
+test: tools
+	$(AS_ROOT) LAB_STRICT=1 go test -race -count=1 -parallel 6 -timeout 12m $(ARGS) ./...
+
+lint: tools
+	go vet ./...
+	golangci-lint run ./...
+	shellcheck .ci/run .ci/install .ci/fuzz
+
+bench: tools
+	$(AS_ROOT) go run ./bench $(ARGS)
+
+soak:
+	$(AS_ROOT) go run ./bench/soak $(ARGS)
+
+fuzz:
+	.ci/fuzz $(FUZZTIME)
+
+clean:
+	rm -rf $(notdir $(wildcard cmd/*)) dist .tools
