@@ -1,8 +1,11 @@
 package policy
 
 import (
+	"errors"
+	"fmt"
 	"strconv"
-	"strings"
+
+	"github.com/postern-sh/postern/policy/internal/tree"
 )
 
 // An Error is a fault in a policy, with its place and what to write instead.
@@ -15,20 +18,38 @@ type Error struct {
 
 // Error returns "file:line: message", without the hint.
 func (e *Error) Error() string {
-	switch {
-	case e.File == "":
-		return e.Message
-	case e.Line == 0:
-		return e.File + ": " + e.Message
+	if place := (Place{e.File, e.Line}).String(); place != "" {
+		return place + ": " + e.Message
 	}
-	return e.File + ":" + strconv.Itoa(e.Line) + ": " + e.Message
+	return e.Message
+}
+
+// A Place is where something was written.
+type Place struct {
+	File string // a file or a flag; may be empty
+	Line int    // 0 if there is none
+}
+
+// String returns "file:line", "file" or "".
+func (p Place) String() string {
+	if p.File == "" || p.Line == 0 {
+		return p.File
+	}
+	return p.File + ":" + strconv.Itoa(p.Line)
+}
+
+// Wrap returns err as an [*Error] at this place.
+func (p Place) Wrap(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return &Error{p.File, p.Line, e.Message, e.Hint}
+	}
+	return &Error{p.File, p.Line, err.Error(), ""}
+}
+
+// fault returns an Error that says what is wrong with text.
+func fault(text, wrong, hint string) error {
+	return &Error{Message: fmt.Sprintf("%s %s", Quote(text), wrong), Hint: hint}
 }
 
 // Quote quotes untrusted text for a message, and shortens it if it is long.
-func Quote(s string) string {
-	const most = 120 // enough for any real rule; short enough for one line
-	if len(s) > most {
-		s = strings.ToValidUTF8(s[:most], "") + "…"
-	}
-	return strconv.Quote(s)
-}
+func Quote(s string) string { return tree.Quote(s) }
