@@ -140,8 +140,7 @@ func raise(name string) (*netlink.Handle, netlink.Link, error) {
 	}
 	device, err := h.LinkByName(name)
 	if err == nil {
-		loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}
-		err = errors.Join(h.LinkSetUp(loopback), h.LinkSetUp(device))
+		err = errors.Join(h.LinkSetUp(loopback()), h.LinkSetUp(device))
 	}
 	if err != nil {
 		h.Close()
