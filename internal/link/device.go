@@ -37,6 +37,9 @@ type Veth struct {
 	// Address is the sandbox's. The default is SandboxAddr. Whatever its network, all traffic is
 	// routed by way of GatewayAddr.
 	Address netip.Prefix
+
+	// proc, if set, is a procfs to use in place of /proc.
+	proc string
 }
 
 // Connect joins the calling thread's namespace, as the gateway, to a sandbox's. When it returns,
@@ -56,8 +59,8 @@ func (v Veth) Connect() error {
 	if err := netlink.LinkAdd(pair); err != nil {
 		return fmt.Errorf("create the veth pair: %w", err)
 	}
-	if err := ConfigureGateway(v.Address.Addr()); err != nil {
-		return err
+	if err := v.configureGateway(); err != nil {
+		return fmt.Errorf("configure the gateway's link: %w", err)
 	}
 	if err := InNamespace(v.Namespace, v.configureSandbox); err != nil {
 		return fmt.Errorf("configure the sandbox's link: %w", err)
@@ -66,7 +69,7 @@ func (v Veth) Connect() error {
 }
 
 func (v Veth) configureSandbox() error {
-	h, device, err := raise(v.Name)
+	h, device, err := v.raise(v.Name)
 	if err != nil {
 		return err
 	}
@@ -83,16 +86,9 @@ func (v Veth) configureSandbox() error {
 	return Settle(v.Name)
 }
 
-// ConfigureGateway makes the calling thread's namespace, which must hold GatewayDevice, take every
+// configureGateway makes the calling thread's namespace, which must hold GatewayDevice, take every
 // address but the sandbox's as its own.
-func ConfigureGateway(sandbox netip.Addr) error {
-	if err := configureGateway(sandbox); err != nil {
-		return fmt.Errorf("configure the gateway's link: %w", err)
-	}
-	return nil
-}
-
-func configureGateway(sandbox netip.Addr) error {
+func (v Veth) configureGateway() error {
 	// A new namespace copies some of the host's settings, so even defaults are spelled out.
 	for _, setting := range [][2]string{
 		{"ipv4/conf/" + GatewayDevice + "/forwarding", "0"},
@@ -101,11 +97,11 @@ func configureGateway(sandbox netip.Addr) error {
 		{"ipv4/icmp_echo_ignore_all", "1"}, // or the kernel answers pings for every address
 		{"ipv4/tcp_congestion_control", congestion},
 	} {
-		if err := Sysctl(setting[0], setting[1]); err != nil {
+		if err := sysctl(v.proc, setting[0], setting[1]); err != nil {
 			return err
 		}
 	}
-	h, device, err := raise(GatewayDevice)
+	h, device, err := v.raise(GatewayDevice)
 	if err != nil {
 		return err
 	}
@@ -115,7 +111,7 @@ func configureGateway(sandbox netip.Addr) error {
 	}
 	// The local route goes in the main table, where the longer route to the sandbox beats it.
 	for _, route := range []*netlink.Route{
-		{LinkIndex: device.Attrs().Index, Dst: ipNet(netip.PrefixFrom(sandbox, 32)), Scope: unix.RT_SCOPE_LINK},
+		{LinkIndex: device.Attrs().Index, Dst: ipNet(netip.PrefixFrom(v.Address.Addr(), 32)), Scope: unix.RT_SCOPE_LINK},
 		{
 			LinkIndex: loopbackIndex, Dst: ipNet(netip.PrefixFrom(netip.IPv4Unspecified(), 0)),
 			Scope: unix.RT_SCOPE_HOST, Type: unix.RTN_LOCAL, Table: unix.RT_TABLE_MAIN,
@@ -129,9 +125,9 @@ func configureGateway(sandbox netip.Addr) error {
 }
 
 // raise brings up loopback and the named device, the latter without IPv6.
-func raise(name string) (*netlink.Handle, netlink.Link, error) {
+func (v Veth) raise(name string) (*netlink.Handle, netlink.Link, error) {
 	// The setting is missing from a kernel that has no IPv6 at all.
-	if err := Sysctl("ipv6/conf/"+name+"/disable_ipv6", "1"); err != nil && !errors.Is(err, unix.ENOENT) {
+	if err := sysctl(v.proc, "ipv6/conf/"+name+"/disable_ipv6", "1"); err != nil && !errors.Is(err, unix.ENOENT) {
 		return nil, nil, err
 	}
 	h, err := netlink.NewHandle(unix.NETLINK_ROUTE)

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 
@@ -57,7 +58,11 @@ func OnSpareThread(f func() error) error {
 
 // Sysctl sets a value under /proc/sys/net for the calling thread's network namespace.
 func Sysctl(name, value string) error {
-	fd, err := unix.Open("/proc/sys/net/"+name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	return sysctl("", name, value)
+}
+
+func sysctl(proc, name, value string) error {
+	fd, err := unix.Open(cmp.Or(proc, "/proc")+"/sys/net/"+name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		_, err = unix.Write(fd, []byte(value))
 		_ = unix.Close(fd)

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -125,16 +126,36 @@ func (o Options) namespacePath() string {
 
 // connect runs in the gateway's namespace.
 func (o Options) connect(sandbox int) error {
-	if err := (Veth{Namespace: sandbox, Name: o.Interface, Address: o.Address}).Connect(); err != nil {
+	v := Veth{Namespace: sandbox, Name: o.Interface, Address: o.Address}
+	// Each namespace leaves cached entries under /proc/sys/net that every later look-up there must
+	// walk past, which triples the cost of the 2,000th link. A procfs of our own takes them with it.
+	if proc, err := mountProc(); err == nil {
+		defer func() { _ = unix.Close(proc) }()
+		v.proc = "/proc/self/fd/" + strconv.Itoa(proc)
+	}
+	if err := v.Connect(); err != nil {
 		return err
 	}
 	if err := Steer(); err != nil {
 		return err
 	}
 	if o.Tap {
-		return AddTap(sandbox)
+		return v.AddTap()
 	}
 	return o.introduce(sandbox)
+}
+
+// mountProc returns a new procfs that is attached nowhere.
+func mountProc() (int, error) {
+	config, err := unix.Fsopen("proc", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return -1, err
+	}
+	defer func() { _ = unix.Close(config) }()
+	if err := unix.FsconfigCreate(config); err != nil {
+		return -1, err
+	}
+	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
 }
 
 // open runs in the gateway's namespace.

@@ -18,16 +18,16 @@ const (
 	bridgeDevice = "bridge0"
 )
 
-// AddTap turns a link that Veth.Connect made, with its defaults, into one for a guest. It runs in
+// AddTap turns a link that Connect made, with its defaults, into one for a guest. It runs in
 // the gateway's namespace. The sandbox's namespace gives up its address and bridges the link to a
 // tap, so the monitor that runs there has no network of its own and never sees the gateway's.
-func AddTap(sandbox int) error {
+func (v Veth) AddTap() error {
 	gateway, err := netlink.LinkByName(GatewayDevice)
 	if err == nil {
 		err = netlink.LinkSetMTU(gateway, TapMTU)
 	}
 	if err == nil {
-		err = InNamespace(sandbox, bridgeToTap)
+		err = InNamespace(v.Namespace, v.bridgeToTap)
 	}
 	if err != nil {
 		return fmt.Errorf("add the tap: %w", err)
@@ -35,7 +35,7 @@ func AddTap(sandbox int) error {
 	return nil
 }
 
-func bridgeToTap() error {
+func (v Veth) bridgeToTap() error {
 	if err := createTap(); err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func bridgeToTap() error {
 		return fmt.Errorf("create a bridge: %w", err)
 	}
 	for _, name := range []string{bridgeDevice, SandboxDevice, TapDevice} {
-		if err := joinBridge(name, bridge); err != nil {
+		if err := v.joinBridge(name, bridge); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -53,8 +53,8 @@ func bridgeToTap() error {
 }
 
 // joinBridge brings a device up with no address, as the bridge or as one of its ports.
-func joinBridge(name string, bridge netlink.Link) error {
-	h, device, err := raise(name)
+func (v Veth) joinBridge(name string, bridge netlink.Link) error {
+	h, device, err := v.raise(name)
 	if err != nil {
 		return err
 	}
