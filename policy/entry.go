@@ -129,6 +129,9 @@ func (e Entry) String() string {
 // Ports returns the ports and the protocol as written, each "" if it is not.
 func (e Entry) Ports() (ports, proto string) { return e.ports.String(), e.proto }
 
+// HasPort reports whether the entry covers port, on any protocol.
+func (e Entry) HasPort(port uint16) bool { return e.explicit().ports.has(uint32(port)) }
+
 // explicit returns the entry with its default ports written out, so that equal rules read the same.
 func (e Entry) explicit() Entry {
 	switch {

@@ -26,6 +26,7 @@ func (a *app) commands() []*cobra.Command {
 		a.checkCommand(),
 		a.policyCommand(),
 		a.setsCommand(),
+		a.convertCommand(),
 		a.versionCommand(),
 	}
 }

@@ -95,18 +95,21 @@ func (a *app) loadSpec(r *ruleFlags) (policy.Spec, error) {
 		if err != nil {
 			return policy.Spec{}, err
 		}
-		if file, err = dialect.Parse(string(r.policyFile), data); err != nil {
+		if file, err = a.parseSpec(string(r.policyFile), data); err != nil {
 			return policy.Spec{}, err
 		}
 	}
 	flags, err := r.flagSpec()
-	if err != nil {
-		return policy.Spec{}, err
-	}
-	for _, note := range file.Notes {
+	return file.Plus(flags), err
+}
+
+// parseSpec reads a policy in any format, and prints where its translation differs.
+func (a *app) parseSpec(file string, data []byte) (policy.Spec, error) {
+	spec, err := dialect.Parse(file, data)
+	for _, note := range spec.Notes {
 		a.notef("%s", note)
 	}
-	return file.Plus(flags), nil
+	return spec, err
 }
 
 // loadConfig reads a node's config. With no file name it returns the zero Config.

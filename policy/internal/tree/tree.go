@@ -148,6 +148,9 @@ func (v Value) IsMap() bool { return v.node != nil && v.node.Kind == yaml.Mappin
 // IsList reports whether the value is a list.
 func (v Value) IsList() bool { return v.node != nil && v.node.Kind == yaml.SequenceNode }
 
+// IsBool reports whether the value is true or false, not in quotes.
+func (v Value) IsBool() bool { return v.node != nil && v.node.ShortTag() == "!!bool" }
+
 // Text returns a string, number or boolean as written, less surrounding space.
 func (v Value) Text() string {
 	if v.IsMap() || v.IsList() {
@@ -215,12 +218,12 @@ func (v Value) Pairs() iter.Seq2[Value, Value] {
 	}
 }
 
-// Get returns the value under a lower-case key, which is absent if v is no mapping or lacks it.
+// Get returns the value under a key in any letter case. It is absent if v is no mapping or lacks the key.
 func (v Value) Get(key string) Value {
 	found := Value{doc: v.doc, key: Quote(key)}
 	if v.IsMap() {
 		for k, value := range v.Pairs() {
-			if strings.ToLower(k.Text()) == key {
+			if strings.EqualFold(k.Text(), key) {
 				found = value
 			}
 		}
