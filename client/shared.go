@@ -17,6 +17,7 @@ type NodeInfo struct {
 type Layer struct {
 	Name     string `json:"name,omitempty" doc:"The project's name."`
 	Network  Rules  `json:"network" doc:"Its rules, as they were written."`
+	Native   Rules  `json:"native" doc:"The same rules in Postern's own format."`
 	Revision int64  `json:"revision"`
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/postern-sh/postern/internal/event"
+	"github.com/postern-sh/postern/policy"
 )
 
 // Rules is a policy as JSON: an object in Postern's format or another platform's, or a string that
@@ -43,6 +44,8 @@ type Sandbox struct {
 	Error    string            `json:"error,omitempty" doc:"Why it has no network, if that was not asked for."`
 
 	Network   Rules  `json:"network" doc:"The sandbox's own rules, as they were written."`
+	Native    Rules  `json:"native,omitempty" doc:"The same rules in Postern's own format. Lists leave it out."`
+	Mode      string `json:"mode" enum:"enforce,ask,audit"`
 	Offline   bool   `json:"offline,omitempty" doc:"Overrides every layer of rules."`
 	Effective []Rule `json:"effective,omitempty" doc:"The rules in force, from every layer. Lists leave it out."`
 
@@ -68,11 +71,7 @@ const (
 )
 
 // A Rule is one entry of the policy in force.
-type Rule struct {
-	Action string `json:"action" doc:"allow, deny, read-only and so on."`
-	Rule   string `json:"rule"`
-	Origin string `json:"origin" doc:"The layer, and the set, that it came from."`
-}
+type Rule = policy.Rule
 
 // A Port is a sandbox's TCP port, published on the node's 127.0.0.1.
 type Port struct {
@@ -168,7 +167,8 @@ type BlockedHost struct {
 	Count    int       `json:"count"`
 	Last     time.Time `json:"last"`
 	Request  string    `json:"request,omitempty" doc:"The method and path of a refused request."`
-	Allow    string    `json:"allow,omitempty" doc:"A rule or set that would allow it, if one can."`
+	Hint     string    `json:"hint,omitempty" doc:"The flags that would allow it, if any can."`
+	Allow    Rules     `json:"allow,omitempty" doc:"The same, as rules to merge."`
 }
 
 // A Question is a connection held in ask mode.
