@@ -10,6 +10,9 @@ type Layers struct {
 	Node             Config
 	Project, Sandbox Spec
 	Offline          bool // allow nothing, whatever the layers say
+	// Learn prepares for [Learn]. The mode is audit, and hosts that a set would limit are inspected
+	// too, to find out whether the set would do. Their requests pass: a write has the reason read-only.
+	Learn bool
 }
 
 // A Policy decides a sandbox's traffic. It is immutable, and so safe for concurrent use.
@@ -57,6 +60,10 @@ func Compile(l Layers) (*Policy, error) {
 		return nil, err
 	}
 	p.cancelStars()
+	if l.Learn {
+		p.mode = Audit
+		p.watchSets()
+	}
 	p.build()
 	if err := p.checkIdle(idle); err != nil {
 		return nil, err

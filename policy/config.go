@@ -73,7 +73,7 @@ func (c Config) Validate() error {
 	for _, name := range slices.Sorted(maps.Keys(c.RuleSets)) {
 		x.room = MaxRules
 		_, nameErr := ParseSetName(name)
-		_, setErr := x.expand([]Entry{{Target: Target{Kind: KindSet, Name: Name(name)}}})
+		_, setErr := x.expand([]Entry{setEntry(name)})
 		if err := cmp.Or(nameErr, each(c.RuleSets[name], Entry.CheckAllow), setErr); err != nil {
 			return err
 		}

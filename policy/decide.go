@@ -168,7 +168,7 @@ func restrict(v Verdict, name side, c Conn) Verdict {
 const onlyTLS = "it is reachable only by TLS on port 443"
 
 func (s side) inspected(service uint32) bool {
-	return s.limited() || service == https && (s.slot.mark() != nil || s.slot.nearMark() || s.slot.secretRule() != "")
+	return s.limited() || service == https && (s.slot.mark() != nil || s.slot.nearMark() || s.slot.isWatched() || s.slot.secretRule() != "")
 }
 
 // Guards reports whether n is read-only here, or inspected on that TCP port.

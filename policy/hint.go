@@ -31,7 +31,7 @@ func (p *Policy) Hint(c Conn, why Reason) Hint {
 		h.Writable = true
 	} else if why == ReasonNoRule && c.Proto == TCP && !p.tookBack {
 		if set := p.setFor(c); set != "" {
-			h.Allow = Entry{Target: Target{Kind: KindSet, Name: Name(set)}}
+			h.Allow = setEntry(set)
 		}
 	}
 	return h
@@ -45,7 +45,7 @@ func (p *Policy) setFor(c Conn) string {
 	}
 	alone, err := Compile(Layers{
 		Node:    Config{RuleSets: p.config.RuleSets},
-		Sandbox: Spec{Allow: []Entry{{Target: Target{Kind: KindSet, Name: Name(set)}}}},
+		Sandbox: Spec{Allow: []Entry{setEntry(set)}},
 	})
 	if err != nil || !alone.Decide(c).Allowed {
 		return ""

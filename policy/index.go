@@ -21,6 +21,7 @@ type slot struct {
 	setMark  *rule  // a mark that came from a set
 	writable bool   // lifts the marks that came from sets
 	sibling  bool   // in the registrable domain of a read-only host
+	watched  bool   // a set would limit it, and the policy is learning
 	secret   string // a secret's host, as a rule
 }
 
@@ -136,6 +137,7 @@ func (s *slot) floorDeny() *rule   { return first(s, func(s *slot) *rule { retur
 func (s *slot) ownDeny() *rule     { return first(s, func(s *slot) *rule { return s.deny }) }
 func (s *slot) lifted() bool       { return first(s, func(s *slot) bool { return s.writable }) }
 func (s *slot) nearMark() bool     { return first(s, func(s *slot) bool { return s.sibling }) }
+func (s *slot) isWatched() bool    { return first(s, func(s *slot) bool { return s.watched }) }
 func (s *slot) secretRule() string { return first(s, func(s *slot) string { return s.secret }) }
 
 // mark returns the rule that makes s read-only, or nil.

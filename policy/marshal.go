@@ -3,6 +3,7 @@ package policy
 import (
 	"encoding/json"
 	"reflect"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -60,8 +61,14 @@ func (c *Config) UnmarshalJSON(data []byte) (err error) {
 	return err
 }
 
-// YAML returns s as a policy file.
-func (s Spec) YAML() []byte { return dump(s) }
+// YAML returns s as a policy file, with its notes as comments.
+func (s Spec) YAML() []byte {
+	var out []byte
+	for _, note := range s.Notes {
+		out = append(out, "# "+strings.Join(strings.Fields(note), " ")+"\n"...)
+	}
+	return append(out, dump(s)...)
+}
 
 // YAML returns c as a config file.
 func (c Config) YAML() []byte { return dump(c) }

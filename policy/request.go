@@ -24,6 +24,8 @@ func (p *Policy) DecideRequest(r Request) Verdict {
 		if wrong := notReading(r); wrong != "" {
 			return Verdict{Reason: ReasonReadOnly, Rule: mark.text, Detail: wrong}
 		}
+	} else if name.slot.isWatched() && notReading(r) != "" {
+		v.Reason = ReasonReadOnly
 	}
 	return v
 }

@@ -92,9 +92,15 @@ func (h SecretHost) MarshalText() ([]byte, error) { return []byte(h.String()), n
 // Secrets returns the secrets of all layers, one for each variable. Do not change them.
 func (p *Policy) Secrets() []Secret { return p.secrets }
 
+// HasSecret reports whether n is a host of some secret, on any path.
+func (p *Policy) HasSecret(n Name) bool { return n != "" && p.nameSlot(n).secretRule() != "" }
+
 // SecretsFor returns the secrets that may be sent to n, in a request for the escaped path.
 // A prefix matches whole segments.
 func (p *Policy) SecretsFor(n Name, path string) []Secret {
+	if !p.HasSecret(n) {
+		return nil
+	}
 	var found []Secret
 	for _, s := range p.secrets {
 		if slices.ContainsFunc(s.Hosts, func(h SecretHost) bool {

@@ -81,7 +81,7 @@ func (c Config) setNames() []string {
 
 // Expand returns the entries of a set, with the sets inside it expanded.
 func (c Config) Expand(set string) ([]Entry, error) {
-	rules, err := newExpander(c).expand([]Entry{{Target: Target{Kind: KindSet, Name: Name(set)}}})
+	rules, err := newExpander(c).expand([]Entry{setEntry(set)})
 	entries := make([]Entry, len(rules))
 	for i, r := range rules {
 		entries[i] = r.Entry
@@ -89,17 +89,30 @@ func (c Config) Expand(set string) ([]Entry, error) {
 	return entries, err
 }
 
-// setWith returns the smallest set that is worth offering in place of a name on a TCP port, or "".
-// Such a set is small and opens only public names.
+// modestSets returns the sets that are worth offering in place of a host, smallest first. They hold
+// only public names, and few: past eight, a set opens far more than was asked for.
+func (c Config) modestSets() []Set {
+	sets := slices.DeleteFunc(c.Sets(), func(s Set) bool {
+		return len(s.Entries) > 8 || slices.ContainsFunc(s.Entries, func(e Entry) bool { return !e.named() || e.Options.Private })
+	})
+	slices.SortStableFunc(sets, func(a, b Set) int { return len(a.Entries) - len(b.Entries) })
+	return sets
+}
+
+// covers reports whether one of the set's own entries covers c.
+func (s Set) covers(c Conn) bool {
+	return slices.ContainsFunc(s.Entries, func(e Entry) bool { return e.matches(c.Name) && e.services().has(c.service()) })
+}
+
+// setWith returns the smallest modest set that covers a name on a TCP port, or "".
 func (c Config) setWith(n Name, port uint16) string {
-	best, least := "", 9 // past eight entries a set opens far more than was asked for
-	for _, set := range c.Sets() {
-		if len(set.Entries) >= least || slices.ContainsFunc(set.Entries, func(e Entry) bool { return !e.named() || e.Options.Private }) {
-			continue
-		}
-		if slices.ContainsFunc(set.Entries, func(e Entry) bool { return e.matches(n) && e.services().has(service(TCP, uint32(port))) }) {
-			best, least = set.Name, len(set.Entries)
+	for _, set := range c.modestSets() {
+		if set.covers(Conn{Name: n, Port: port}) {
+			return set.Name
 		}
 	}
-	return best
+	return ""
 }
+
+// setEntry returns the entry that names a set.
+func setEntry(name string) Entry { return Entry{Target: Target{Kind: KindSet, Name: Name(name)}} }
