@@ -1,0 +1,113 @@
+package inspect
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/postern-sh/postern/policy"
+)
+
+// A problem is an answer of Postern's own, given in place of the origin's.
+type problem struct {
+	status  int
+	message string
+}
+
+func badRequest(message string) *problem { return &problem{http.StatusBadRequest, message} }
+
+func (x *exchange) answer(p *problem) {
+	w := &bufferedResponse{header: http.Header{}}
+	p.render(w, x.req)
+	x.send(w)
+}
+
+// render words the problem in the one form that the client will show to its user.
+func (p *problem) render(w http.ResponseWriter, req *http.Request) {
+	type object = map[string]any
+	agent, _, _ := strings.Cut(strings.ToLower(req.UserAgent()), "/")
+	agent, _, _ = strings.Cut(agent, " ")
+	switch {
+	case req.ProtoMajor == 2 && strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc"):
+		p.renderGRPC(w)
+	case agent == "git", agent == "jgit", agent == "ruby,":
+		http.Error(w, p.message, p.status)
+	case agent == "git-lfs":
+		p.renderJSON(w, object{"message": p.message})
+	case agent == "npm", agent == "pnpm", agent == "yarn", agent == "bun":
+		p.renderJSON(w, object{"error": p.message})
+	case agent == "cargo":
+		p.renderJSON(w, object{"errors": []object{{"detail": p.message}}})
+	case p.status == http.StatusForbidden:
+		p.renderJSON(w, json.RawMessage(policy.RefusalJSON(p.message)))
+	case p.status == http.StatusBadGateway:
+		p.renderJSON(w, object{"error": object{"code": "bad_gateway", "message": p.message}})
+	default:
+		p.renderJSON(w, object{"error": object{"code": "invalid", "message": p.message}})
+	}
+}
+
+func (p *problem) renderJSON(w http.ResponseWriter, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(p.status)
+	_ = json.NewEncoder(w).Encode(body) // strings, into memory
+}
+
+func (p *problem) renderGRPC(w http.ResponseWriter) {
+	const permissionDenied, unavailable = "7", "14"
+	code := permissionDenied
+	if p.status == http.StatusBadGateway {
+		code = unavailable
+	}
+	w.Header().Set("Content-Type", "application/grpc")
+	w.Header().Set("Grpc-Status", code)
+	w.Header().Set("Grpc-Message", url.PathEscape(p.message))
+}
+
+// serveLocal answers with one of the gateway's own handlers.
+func (x *exchange) serveLocal(ctx context.Context, handler http.Handler) {
+	if err := x.inviteBody(); err != nil {
+		x.reply.abort()
+		return
+	}
+	req := x.req.WithContext(ctx)
+	req.Body = io.NopCloser(&x.upload)
+	w := &bufferedResponse{header: http.Header{}}
+	handler.ServeHTTP(w, req)
+	x.send(w)
+}
+
+func (x *exchange) send(w *bufferedResponse) {
+	if x.upload.atHand {
+		_, _ = io.Copy(io.Discard, &x.upload) // so that the connection can go on
+	}
+	length := int64(w.body.Len())
+	r := &response{
+		Response: &http.Response{StatusCode: cmp.Or(w.status, http.StatusOK), Header: w.header, ContentLength: length},
+		body:     &w.body, ready: true,
+	}
+	if r.StatusCode != http.StatusNoContent {
+		setLength(r.Header, length)
+	}
+	if err := x.reply.respond(r); err != nil {
+		x.reply.abort()
+	}
+}
+
+// A bufferedResponse collects a response that is made here.
+type bufferedResponse struct {
+	status int
+	header http.Header
+	body   bytes.Buffer
+}
+
+func (w *bufferedResponse) Header() http.Header { return w.header }
+
+func (w *bufferedResponse) WriteHeader(status int) { w.status = cmp.Or(w.status, status) }
+
+func (w *bufferedResponse) Write(p []byte) (int, error) { return w.body.Write(p) }

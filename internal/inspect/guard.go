@@ -1,0 +1,130 @@
+package inspect
+
+import (
+	"compress/gzip"
+	"compress/zlib"
+	"encoding/base64"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// A leakError says why a response was cut off. It never holds a value or the origin's text.
+type leakError struct{ reason string }
+
+func (e *leakError) Error() string { return "the response was cut off: " + e.reason }
+
+var errUnreadable = &leakError{"it is encoded in a way that cannot be checked for secrets"}
+
+// A needle is one spelling of a secret's value.
+type needle struct{ env, text string }
+
+func (n needle) found() error { return &leakError{"it holds the value of the secret " + n.env} }
+
+// A guard keeps secrets out of a response. A nil guard lets everything through.
+type guard struct {
+	needles []needle
+	longest int
+}
+
+func newGuard(secrets []Secret) *guard {
+	g := &guard{}
+	for _, s := range secrets {
+		for _, text := range spellings(s.value()) {
+			if n := (needle{s.Env, text}); text != "" && !slices.Contains(g.needles, n) {
+				g.needles = append(g.needles, n)
+				g.longest = max(g.longest, len(text))
+			}
+		}
+	}
+	return g
+}
+
+// spellings lists the forms in which a value is sent, and those that it takes when quoted in JSON.
+func spellings(value string) []string {
+	quoted, _ := json.Marshal(value) // a string always encodes
+	inJSON := string(quoted[1 : len(quoted)-1])
+	forms := []string{value, url.QueryEscape(value), inJSON, strings.ReplaceAll(inJSON, "/", `\/`)}
+	// In Basic credentials the value may start at any of three places in a base64 group. Each form
+	// is the run of characters that depend on the value alone.
+	for offset := range 3 {
+		encoded := base64.StdEncoding.EncodeToString(append(make([]byte, offset), value...))
+		if from, to := (offset*8+5)/6, (offset+len(value))*8/6; from < to {
+			forms = append(forms, encoded[from:to])
+		}
+	}
+	return forms
+}
+
+func (g *guard) checkHeader(h http.Header) error {
+	if g == nil {
+		return nil
+	}
+	for name, values := range h {
+		for _, n := range g.needles {
+			// The parser has changed the case of names.
+			if len(name) >= len(n.text) && strings.Contains(strings.ToLower(name), strings.ToLower(n.text)) ||
+				slices.ContainsFunc(values, func(v string) bool { return strings.Contains(v, n.text) }) {
+				return n.found()
+			}
+		}
+	}
+	return nil
+}
+
+// protect checks the response's head, and makes its body fail rather than yield a secret.
+func (g *guard) protect(r *response, req *http.Request) error {
+	if g == nil {
+		return nil
+	}
+	for _, h := range [...]http.Header{r.Header, r.Trailer} {
+		if err := g.checkHeader(h); err != nil {
+			return err
+		}
+	}
+	if r.StatusCode == http.StatusSwitchingProtocols {
+		frames := &frameScanner{data: scanner{guard: g}, raw: scanner{guard: g}}
+		r.body = &scannedReader{source: r.body, scan: frames.scan, atEnd: func() error { return nil }}
+		return nil
+	}
+	if r.hasBody(req) && r.ContentLength != 0 {
+		if err := decompress(r); err != nil {
+			return err
+		}
+	}
+	body := &scanner{guard: g}
+	r.body = &scannedReader{source: r.body, scan: body.scan, atEnd: func() error { return g.checkHeader(r.Trailer) }}
+	return nil
+}
+
+// decompress undoes compression that the origin applied although it was asked not to.
+func decompress(r *response) error {
+	for _, name := range [...]string{"Grpc-Encoding", "Connect-Content-Encoding"} {
+		if encoding := strings.Join(r.Header[name], ","); encoding != "" && encoding != "identity" {
+			return errUnreadable
+		}
+	}
+	var err error
+	switch strings.ToLower(strings.Join(r.Header["Content-Encoding"], ",")) {
+	case "", "identity":
+		return nil
+	case "gzip", "x-gzip":
+		r.body, err = gzip.NewReader(r.body)
+	case "deflate":
+		var inflated io.Reader
+		inflated, err = zlib.NewReader(r.body)
+		r.body = inflated
+	default:
+		return errUnreadable
+	}
+	if err != nil {
+		return errUnreadable
+	}
+	delete(r.Header, "Content-Encoding")
+	delete(r.Header, "Content-Length")
+	r.ContentLength, r.ready = -1, false
+	return nil
+}

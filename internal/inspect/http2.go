@@ -1,0 +1,127 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// serveHTTP2 hands the connection to net/http's server, and returns once it has ended and its
+// requests are recorded.
+func (c *client) serveHTTP2(ctx context.Context, conn net.Conn) {
+	_ = conn.SetReadDeadline(time.Time{})
+	listener := &oneConn{conn: conn, addr: conn.LocalAddr(), ended: make(chan struct{})}
+	var running sync.RWMutex // read-locked by each handler
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if running.TryRLock() {
+				defer running.RUnlock()
+				c.serveStream(w, req)
+			}
+		}),
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				close(listener.ended)
+			}
+		},
+		Protocols:                    http2Only(),
+		MaxHeaderBytes:               maxRequestHead,
+		ReadHeaderTimeout:            headTimeout,
+		IdleTimeout:                  clientIdleTimeout,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
+	}
+	_ = server.Serve(listener) // always fails, with the listener's end
+	running.Lock()
+}
+
+func http2Only() *http.Protocols {
+	var p http.Protocols
+	p.SetHTTP2(true)
+	p.SetUnencryptedHTTP2(true)
+	return &p
+}
+
+func (c *client) serveStream(w http.ResponseWriter, req *http.Request) {
+	s := &http2Stream{w: w, req: req}
+	newExchange(c, req, s).run(req.Context())
+	if s.aborted {
+		panic(http.ErrAbortHandler) // net/http's way to reset a stream
+	}
+}
+
+// An http2Stream answers one HTTP/2 request.
+type http2Stream struct {
+	w       http.ResponseWriter
+	req     *http.Request
+	aborted bool
+}
+
+func (s *http2Stream) interim(status int, header http.Header) error {
+	if status == http.StatusContinue {
+		return nil // net/http sends it when the body is first read
+	}
+	maps.Copy(s.w.Header(), header)
+	s.w.WriteHeader(status)
+	clear(s.w.Header())
+	return nil
+}
+
+func (s *http2Stream) respond(r *response) error {
+	header := s.w.Header()
+	header["Content-Type"], header["Date"] = nil, nil // else net/http makes them up
+	maps.Copy(header, r.Header)
+	s.w.WriteHeader(r.StatusCode)
+	if !r.hasBody(s.req) {
+		return nil
+	}
+	flush := http.NewResponseController(s.w).Flush
+	// An empty response must stay one frame: that is how gRPC tells an error from a stream.
+	if !r.ready && r.ContentLength != 0 {
+		if err := flush(); err != nil {
+			return err
+		}
+	}
+	if err := stream(s.w, r.body, flush); err != nil {
+		return err
+	}
+	for name, values := range r.Trailer {
+		header[http.TrailerPrefix+name] = values
+	}
+	return nil
+}
+
+func (s *http2Stream) upgrade(*response) (io.Reader, net.Conn, error) {
+	return nil, nil, errors.ErrUnsupported
+}
+
+func (s *http2Stream) stopUpload() { _ = s.req.Body.Close() }
+
+func (s *http2Stream) abort() { s.aborted = true }
+
+// oneConn is a listener that yields one connection, and fails once that has ended.
+type oneConn struct {
+	conn  net.Conn
+	addr  net.Addr
+	ended chan struct{}
+}
+
+func (l *oneConn) Accept() (net.Conn, error) {
+	if conn := l.conn; conn != nil {
+		l.conn = nil
+		return conn, nil
+	}
+	<-l.ended
+	return nil, net.ErrClosed
+}
+
+func (l *oneConn) Close() error { return nil }
+
+func (l *oneConn) Addr() net.Addr { return l.addr }

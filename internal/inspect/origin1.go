@@ -1,0 +1,208 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	// maxInterim bounds the 1xx responses to one request. WebDAV servers send one every 20 seconds.
+	maxInterim = 1000
+	// halfClosedTimeout is how long an origin may stay silent once its client has stopped sending,
+	// and so has most likely gone.
+	halfClosedTimeout = 2 * time.Minute
+)
+
+var errUnaskedUpgrade = errors.New("switched to a protocol that was not asked for")
+
+// An originConn is a connection to an origin. In HTTP/1 it has no goroutine of its own: the
+// request's goroutine writes to it and reads from it.
+type originConn struct {
+	key  poolKey
+	addr netip.Addr
+	// conn is socket, or TLS over it.
+	socket, conn net.Conn
+	// One of in and http2 is set.
+	in         *messageReader
+	http2      *http.ClientConn
+	halfClosed atomic.Bool
+
+	// pool is nil for a connection that serves one request. Its lock guards lastUsed.
+	pool     *pool
+	lastUsed time.Time
+}
+
+func (c *originConn) Read(p []byte) (int, error) {
+	if c.halfClosed.Load() {
+		_ = c.conn.SetReadDeadline(time.Now().Add(halfClosedTimeout))
+	}
+	return c.conn.Read(p)
+}
+
+func (c *originConn) halfClose() {
+	c.halfClosed.Store(true)
+	_ = c.conn.SetReadDeadline(time.Now().Add(halfClosedTimeout))
+	_ = closeWrite(c.conn)
+}
+
+// close skips TLS's closing alert, whose write could wait.
+func (c *originConn) close() { _ = c.socket.Close() }
+
+// quiet reports whether the origin has neither closed an idle connection nor sent anything on it.
+func (c *originConn) quiet() bool {
+	socket, ok := c.socket.(syscall.Conn)
+	if !ok {
+		return true
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return false
+	}
+	_ = raw.Control(func(fd uintptr) {
+		_, _, err = syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
+	})
+	return errors.Is(err, syscall.EAGAIN)
+}
+
+func (c *originConn) roundTrip(ctx context.Context, x *exchange) (*response, error) {
+	if c.http2 != nil {
+		return c.roundTripHTTP2(ctx, x)
+	}
+	t := &trip{conn: c, x: x, stopCancel: context.AfterFunc(ctx, c.close)}
+	t.send()
+	resp, err := t.readHead()
+	if err == nil && c.key.parent != nil {
+		err = checkParent(resp)
+	}
+	if err != nil {
+		t.finish()
+		return nil, err
+	}
+	t.response = response{Response: resp, body: t, ready: c.in.Buffered() > 0, origin: c, finish: t.finish}
+	t.source, t.complete = resp.Body, resp.Body == http.NoBody
+	t.ready = t.ready || t.complete
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		t.source, t.Close = c.in, true
+	}
+	return &t.response, nil
+}
+
+// A trip is one HTTP/1 request and response on an origin connection.
+type trip struct {
+	response
+	conn       *originConn
+	x          *exchange
+	stopCancel func() bool
+	// uploading is set if the body is sent by another goroutine, and closed when that has ended.
+	uploading chan struct{}
+	sendErr   error
+	source    io.Reader
+	// complete says that the response was read to its end.
+	complete bool
+}
+
+// send writes the request at once if that cannot wait on the client. Otherwise the body streams
+// while the response is read, since the origin may answer first.
+func (t *trip) send() {
+	if t.x.upload.none || t.x.upload.atHand {
+		t.write()
+		return
+	}
+	t.uploading = make(chan struct{})
+	go func() {
+		defer close(t.uploading)
+		t.write()
+	}()
+}
+
+func (t *trip) write() {
+	x := t.x
+	m := message{
+		header: x.header, body: x.upload.reader(), chunked: x.req.ContentLength < 0,
+		trailer: &x.req.Trailer, ready: x.upload.atHand,
+	}
+	switch {
+	case x.webSocket:
+		m.extra = "Connection: Upgrade\r\n"
+	case x.oddBody():
+		m.extra = "Connection: close\r\n"
+	}
+	var origin, credentials string
+	if parent := t.conn.key.parent; parent != nil {
+		origin, credentials = x.viaParent(parent)
+	}
+	m.extra += credentials
+	t.sendErr = m.write(t.conn.conn, x.req.Method, " ", origin, x.path, x.query, " HTTP/1.1\r\nHost: ", x.authority, "\r\n")
+	if t.sendErr == nil {
+		x.sent.set(t.conn)
+	} else if x.upload.broken.Load() {
+		t.conn.close() // else the origin would wait for the rest
+	}
+}
+
+// oddBody reports a body on a method that needs none. A server that ignores it would take it for
+// the next request, so it is told that there will be none.
+func (x *exchange) oddBody() bool { return !x.upload.none && safeMethod(x.req.Method) }
+
+func (t *trip) readHead() (*http.Response, error) {
+	in := t.conn.in
+	for range maxInterim {
+		in.beginHead(maxResponseHead)
+		resp, err := http.ReadResponse(in.Reader, t.x.req)
+		if err = in.endHead(err); err != nil {
+			return nil, err
+		}
+		switch status := resp.StatusCode; {
+		case status < 100:
+			return nil, errors.ErrUnsupported
+		case status == http.StatusSwitchingProtocols && (!t.x.webSocket || !namesWebSocket(resp.Header)):
+			return nil, errUnaskedUpgrade
+		case status == http.StatusSwitchingProtocols || status >= http.StatusOK:
+			return resp, nil
+		}
+		if err := t.x.relayInterim(resp.StatusCode, resp.Header); err != nil {
+			return nil, err
+		}
+	}
+	return nil, errors.ErrUnsupported
+}
+
+// Read reads the response's body.
+func (t *trip) Read(p []byte) (int, error) {
+	n, err := t.source.Read(p)
+	t.complete = err == io.EOF
+	return n, err
+}
+
+// finish pools the connection only if both messages passed whole, with nothing after them.
+func (t *trip) finish() {
+	c := t.conn
+	t.endUpload()
+	t.x.sent.set(nil)
+	if t.stopCancel() && t.complete && t.sendErr == nil && !t.Close && !t.x.oddBody() &&
+		!c.halfClosed.Load() && c.in.Buffered() == 0 && c.pool != nil {
+		c.pool.put(c)
+		return
+	}
+	c.close()
+}
+
+// endUpload stops a body that the origin did not wait for.
+func (t *trip) endUpload() {
+	if t.uploading == nil {
+		return
+	}
+	if !t.x.upload.ended.Load() {
+		t.x.reply.stopUpload()
+	}
+	_ = t.conn.socket.SetWriteDeadline(time.Unix(1, 0))
+	<-t.uploading
+	_ = t.conn.socket.SetWriteDeadline(time.Time{})
+}

@@ -1,0 +1,95 @@
+package inspect
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
+	"net/url"
+	"strings"
+	"sync"
+)
+
+// streamWindow is how much of one response may wait here for a slow client. It allows about
+// 200 Mbit/s at a round trip of 80 ms.
+const streamWindow = 2 << 20
+
+// newHTTP2Conn starts net/http's client on a connection that is ready for HTTP/2.
+func newHTTP2Conn(ctx context.Context, conn net.Conn) (*http.ClientConn, error) {
+	dialled := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	transport := &http.Transport{
+		DialContext: dialled, DialTLSContext: dialled, Protocols: http2Only(),
+		DisableCompression: true, MaxResponseHeaderBytes: maxResponseHead,
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow},
+	}
+	scheme := "http"
+	if _, ok := conn.(*tls.Conn); ok {
+		scheme = "https"
+	}
+	return transport.NewClientConn(ctx, scheme, "origin:0") // the address is never dialled
+}
+
+func (c *originConn) roundTripHTTP2(ctx context.Context, x *exchange) (*response, error) {
+	// The connection's goroutine delivers 1xx responses, and may do so after RoundTrip has failed.
+	var interim sync.Mutex
+	ctx, cancel := context.WithCancel(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		Got1xxResponse: func(status int, header textproto.MIMEHeader) error {
+			if !interim.TryLock() {
+				return context.Canceled
+			}
+			defer interim.Unlock()
+			return x.relayInterim(status, http.Header(header))
+		},
+	}))
+	finish := func() {
+		cancel()
+		if c.pool == nil {
+			c.close()
+		}
+	}
+	resp, err := c.http2.RoundTrip(x.http2Request().WithContext(ctx))
+	interim.Lock()
+	if err == nil && resp.StatusCode < http.StatusOK {
+		err = errUnaskedUpgrade
+	}
+	if err != nil {
+		finish()
+		return nil, err
+	}
+	return &response{Response: resp, body: resp.Body, finish: func() {
+		_ = resp.Body.Close()
+		finish()
+	}}, nil
+}
+
+func (x *exchange) http2Request() *http.Request {
+	// An opaque URL is sent as it stands.
+	u := &url.URL{
+		Scheme: "http", Host: x.authority, Opaque: x.path,
+		RawQuery: strings.TrimPrefix(x.query, "?"), ForceQuery: x.query != "",
+	}
+	if x.tls {
+		u.Scheme = "https"
+	}
+	if strings.HasPrefix(x.path, "//") {
+		u.Opaque = "//" + x.authority + x.path // else it would be read as a host
+	}
+	req := &http.Request{
+		Method: x.req.Method, URL: u, Host: x.authority, Header: x.header,
+		ContentLength: x.req.ContentLength, Trailer: x.req.Trailer,
+	}
+	if _, ok := x.header["User-Agent"]; !ok {
+		req.Header = x.header.Clone()
+		req.Header["User-Agent"] = nil // else net/http sends its own
+	}
+	if body := x.upload.reader(); body != nil {
+		req.Body = struct {
+			io.Reader
+			io.Closer
+		}{body, x.req.Body}
+	}
+	return req
+}
