@@ -21,7 +21,7 @@ const (
 // An Error is a failure to start a command, with its remedy if one is known.
 type Error struct {
 	Message string
-	Hint    string
+	Remedy  string
 	// Status is StatusCannotExecute, StatusNotFound, or zero for a failure of Postern's own.
 	Status int
 
@@ -29,6 +29,9 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// Hint returns the remedy, for the command line to print.
+func (e *Error) Hint() string { return e.Remedy }
 
 // Unwrap returns the kernel's error number, if there was one.
 func (e *Error) Unwrap() error {
@@ -42,10 +45,10 @@ func asError(err error) *Error {
 	e := &Error{Message: err.Error()}
 	errors.As(err, &e.errno)
 	if inner, ok := errors.AsType[*Error](err); ok {
-		e.Hint, e.Status = inner.Hint, inner.Status
+		e.Remedy, e.Status = inner.Remedy, inner.Status
 	}
 	if errors.Is(err, link.ErrNoTPROXY) {
-		e.Hint = "run `sudo modprobe nft_tproxy`, or use a kernel built with CONFIG_NFT_TPROXY (on WSL: `wsl --update`)"
+		e.Remedy = "run `sudo modprobe nft_tproxy`, or use a kernel built with CONFIG_NFT_TPROXY (on WSL: `wsl --update`)"
 	}
 	return e
 }
@@ -56,7 +59,7 @@ func report(err error) message {
 		return message{}
 	}
 	e := asError(err)
-	return message{"error": {e.Message}, "hint": {e.Hint}}.withInt("status", e.Status).withInt("errno", int(e.errno))
+	return message{"error": {e.Message}, "hint": {e.Remedy}}.withInt("status", e.Status).withInt("errno", int(e.errno))
 }
 
 // failure is the reverse of report.
@@ -64,25 +67,25 @@ func (m message) failure() error {
 	if !m.has("error") {
 		return nil
 	}
-	return &Error{Message: m.get("error"), Hint: m.get("hint"), Status: m.getInt("status"), errno: unix.Errno(m.getInt("errno"))}
+	return &Error{Message: m.get("error"), Remedy: m.get("hint"), Status: m.getInt("status"), errno: unix.Errno(m.getInt("errno"))}
 }
 
 // explain adds to a failed set-up step what on this host is the likely cause.
 func explain(err error) error {
 	e := asError(err)
-	if e.Hint != "" || e.Status != 0 {
+	if e.Remedy != "" || e.Status != 0 {
 		return e
 	}
 	switch e.errno {
 	case unix.EPERM, unix.EACCES:
 		explainDenial(e)
 	case unix.ENOSPC:
-		e.Hint = "a limit on namespaces is used up or zero: see `sysctl user`, and raise user.max_user_namespaces, " +
+		e.Remedy = "a limit on namespaces is used up or zero: see `sysctl user`, and raise user.max_user_namespaces, " +
 			"user.max_net_namespaces, user.max_mnt_namespaces or user.max_pid_namespaces"
 	case unix.ENOSYS:
-		e.Hint = "Postern needs Linux 5.12 or later, and no seccomp filter that hides its calls"
+		e.Remedy = "Postern needs Linux 5.12 or later, and no seccomp filter that hides its calls"
 	case unix.EOPNOTSUPP:
-		e.Hint = "the kernel may lack a module: try `sudo modprobe veth`"
+		e.Remedy = "the kernel may lack a module: try `sudo modprobe veth`"
 	}
 	return e
 }
@@ -93,11 +96,11 @@ func explainDenial(e *Error) {
 	case plain && kernelSetting("apparmor_restrict_unprivileged_userns") == "1":
 		// Ubuntu lets the namespace be made, and then denies every capability in it.
 		e.Message = "AppArmor restricts user namespaces on this host: " + e.Message
-		e.Hint = appArmorRemedy()
+		e.Remedy = appArmorRemedy()
 	case plain && kernelSetting("unprivileged_userns_clone") == "0":
-		e.Hint = "user namespaces are turned off: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+		e.Remedy = "user namespaces are turned off: run `sudo sysctl kernel.unprivileged_userns_clone=1`"
 	default:
-		e.Hint = "a container or sandbox around Postern must allow user namespaces and a new /proc; for Docker, add " +
+		e.Remedy = "a container or sandbox around Postern must allow user namespaces and a new /proc; for Docker, add " +
 			"--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined; " +
 			"for `postern run`, add --nested"
 	}

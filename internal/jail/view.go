@@ -209,7 +209,7 @@ func (p *planner) keepWorkingDir(private []string) (string, error) {
 	}
 	for _, other := range private {
 		if other, err := resolve(other); err == nil && within(dir, other) {
-			return "", &Error{Message: fmt.Sprintf("the working directory is in %s, which sandboxes may not see", other), Hint: "change directory first"}
+			return "", &Error{Message: fmt.Sprintf("the working directory is in %s, which sandboxes may not see", other), Remedy: "change directory first"}
 		}
 	}
 	if _, err := os.Stat(dir); err != nil && !p.isHidden(dir) {

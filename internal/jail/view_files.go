@@ -19,7 +19,7 @@ func (p *planner) supplyResolvConf() error {
 	if _, err := os.Lstat(resolvConf); errors.Is(err, fs.ErrNotExist) {
 		return &Error{
 			Message: "there is no " + resolvConf + " to mount the sandbox's own over",
-			Hint:    "an empty one will do: sudo touch " + resolvConf,
+			Remedy:  "an empty one will do: sudo touch " + resolvConf,
 		}
 	}
 	host, _ := os.ReadFile(resolvConf) // a symlink that leads nowhere has no settings to keep
