@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -110,13 +111,23 @@ func (d *Dialer) Connect(ctx context.Context, r Route) (fd int, addr netip.Addr,
 		return -1, addr, err
 	}
 	defer conn.Close()
-	raw, err := conn.(*net.TCPConn).SyscallConn()
+	fd, err = Descriptor(conn)
+	return fd, addr, err
+}
+
+// Descriptor returns a close-on-exec duplicate of a connection's socket. The caller closes both.
+func Descriptor(conn net.Conn) (fd int, err error) {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return -1, fmt.Errorf("a %T has no descriptor", conn)
+	}
+	raw, err := socket.SyscallConn()
 	if err != nil {
-		return -1, addr, err
+		return -1, err
 	}
 	fd = -1
 	held := raw.Control(func(s uintptr) { fd, err = unix.FcntlInt(s, unix.F_DUPFD_CLOEXEC, 0) })
-	return fd, addr, errors.Join(held, os.NewSyscallError("fcntl", err))
+	return fd, errors.Join(held, os.NewSyscallError("fcntl", err))
 }
 
 func (d *Dialer) dialName(ctx context.Context, r Route) (net.Conn, error) {

@@ -46,9 +46,6 @@ func (c *cache) put(q question, answer *Answer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.answers.Remove(q)
-	if time.Until(answer.Expires) <= 0 {
-		return
-	}
 	c.answers.Add(q, answer)
 	c.free -= weight(q, answer)
 	for c.free < 0 {

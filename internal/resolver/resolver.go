@@ -16,8 +16,13 @@ import (
 	"github.com/postern-sh/postern/policy"
 )
 
-// hostsTTL is how soon an edit of the hosts file reaches a name that is already cached.
-const hostsTTL = 5 * time.Second
+const (
+	// hostsTTL is how soon an edit of the hosts file reaches a name that is already cached.
+	hostsTTL = 5 * time.Second
+	// minTTL applies to every answer. A caching stub gives a TTL of 0 for a record's last second,
+	// and a burst of connections would then be a burst of lookups.
+	minTTL = time.Second
+)
 
 // Options configure a Resolver.
 type Options struct {
@@ -34,7 +39,6 @@ type Answer struct {
 	Addrs []netip.Addr
 	// Records answer any other type. CNAME chains are flattened, so the name asked owns them all.
 	Records []dns.RR
-	// Expires may have passed already: an answer with a TTL of 0 is good for the lookup that got it.
 	Expires time.Time
 }
 
@@ -98,6 +102,9 @@ func (r *Resolver) find(ctx context.Context, q question) (answer *Answer, err er
 		answer = &Answer{Addrs: addrs, Expires: time.Now().Add(hostsTTL)}
 	} else if answer, canonical, err = r.resolve(ctx, q); err != nil {
 		return nil, err
+	}
+	if time.Until(answer.Expires) < minTTL {
+		answer.Expires = time.Now().Add(minTTL)
 	}
 	r.seen.add(q.name, answer.Addrs)
 	if canonical != "" && canonical != q.name {

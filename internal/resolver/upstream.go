@@ -113,7 +113,7 @@ func flatten(name policy.Name, reply *dns.Msg, records []dns.RR, ttl time.Durati
 	return answer
 }
 
-// negativeTTL follows RFC 2308: only a zone's SOA record lets "no such name" be cached.
+// negativeTTL follows RFC 2308: a zone's SOA record says how long "no such name" holds.
 func negativeTTL(reply *dns.Msg) time.Duration {
 	soa := authority(reply)
 	if soa == nil || !isFinal(reply) {
