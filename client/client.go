@@ -7,6 +7,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -29,6 +30,8 @@ type Options struct {
 	Token string
 	// TLS is for https addresses. Nil trusts the system's roots.
 	TLS *tls.Config
+	// Transport, unless nil, carries the requests in place of the client's own.
+	Transport http.RoundTripper
 }
 
 // A Client calls one node. It is safe for concurrent use.
@@ -45,7 +48,7 @@ type Client struct {
 func New(address string, opts Options) (*Client, error) {
 	// No proxy from the environment: it would see the token.
 	transport := &http.Transport{TLSClientConfig: opts.TLS, MaxIdleConnsPerHost: 16, DisableCompression: true}
-	c := &Client{address: address, token: opts.Token, http: &http.Client{Transport: transport}}
+	c := &Client{address: address, token: opts.Token, http: &http.Client{Transport: cmp.Or[http.RoundTripper](opts.Transport, transport)}}
 	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	if socket := strings.TrimPrefix(address, "unix://"); !strings.Contains(socket, "://") && socket != "" {
 		c.base, c.socket = "http://postern", socket

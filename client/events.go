@@ -65,6 +65,7 @@ func (q EventQuery) values() url.Values {
 	set("since", q.Since.Format(time.RFC3339Nano), !q.Since.IsZero())
 	set("until", q.Until.Format(time.RFC3339Nano), !q.Until.IsZero())
 	set("refused", "true", q.Refused)
+	set("last", "true", q.Last)
 	set("after", q.After, q.After != "")
 	set("limit", strconv.Itoa(q.Limit), q.Limit != 0)
 	return values

@@ -58,6 +58,17 @@ func (c *Client) Blocked(ctx context.Context, name string) (Blocked, error) {
 	return call[Blocked](ctx, c, http.MethodGet, path("sandboxes", name, "blocked"), nil)
 }
 
+// Destinations returns where a sandbox has connected.
+func (c *Client) Destinations(ctx context.Context, name string) ([]Destination, error) {
+	list, err := call[DestinationList](ctx, c, http.MethodGet, path("sandboxes", name, "destinations"), nil)
+	return list.Destinations, err
+}
+
+// Check says whether a target would pass a sandbox's policy. It sends nothing there.
+func (c *Client) Check(ctx context.Context, name, target string) (Answer, error) {
+	return call[Answer](ctx, c, http.MethodPost, path("sandboxes", name, "check"), CheckRequest{Target: target})
+}
+
 // Publish makes a sandbox's TCP port reachable on the node's 127.0.0.1.
 func (c *Client) Publish(ctx context.Context, name string, port Port, opts ...Option) (Port, error) {
 	return call[Port](ctx, c, http.MethodPost, path("sandboxes", name, "ports"), port, opts...)

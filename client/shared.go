@@ -4,12 +4,17 @@ import (
 	"context"
 	"net/http"
 	"time"
+
+	"github.com/postern-sh/postern/policy"
 )
 
 // A NodeInfo describes a node.
 type NodeInfo struct {
 	Name      string `json:"name"`
 	Sandboxes int    `json:"sandboxes" doc:"How many the caller may see."`
+	Lone      bool   `json:"lone,omitempty" doc:"It is the node inside one postern run."`
+	Scope     Scope  `json:"scope" enum:"sandbox.read,sandbox.operate,admin" doc:"The caller's."`
+	Project   string `json:"project,omitempty" doc:"The one that the caller is tied to."`
 	StateDir  string `json:"state_dir,omitempty" doc:"Told to the node's owner alone, so that a sandbox can hide it."`
 }
 
@@ -119,6 +124,11 @@ func (c *Client) CA(ctx context.Context) ([]byte, error) {
 	return []byte(ca.Certificate), err
 }
 
+// Config returns the sets, default rules and floor in force: the config file's with the stored ones.
+func (c *Client) Config(ctx context.Context) (policy.Config, error) {
+	return call[policy.Config](ctx, c, http.MethodGet, "/v1/config", nil)
+}
+
 // EgressDefaults returns the set broad in loam's format.
 func (c *Client) EgressDefaults(ctx context.Context) (EgressDefaults, error) {
 	return call[EgressDefaults](ctx, c, http.MethodGet, "/v1/network/defaults", nil)
@@ -214,6 +224,6 @@ func (c *Client) CreateToken(ctx context.Context, request TokenRequest) (Token, 
 }
 
 // RemoveToken revokes a token, and ends the streams that it opened.
-func (c *Client) RemoveToken(ctx context.Context, id string) error {
-	return c.remove(ctx, path("tokens", id), nil)
+func (c *Client) RemoveToken(ctx context.Context, id string, opts ...Option) error {
+	return c.remove(ctx, path("tokens", id), opts)
 }

@@ -52,6 +52,8 @@ type Sandbox struct {
 	Env         map[string]string `json:"env,omitempty" doc:"The placeholder for each secret, to set inside the sandbox."`
 	Ports       []Port            `json:"ports,omitempty"`
 	Connections int               `json:"connections" doc:"TCP connections open now."`
+	Questions   int               `json:"questions,omitempty" doc:"In ask mode: how many wait for an answer."`
+	Activity    Overview          `json:"activity"`
 
 	Namespace string `json:"namespace,omitempty" doc:"The path of its network namespace."`
 	Tap       string `json:"tap,omitempty" doc:"The name of the tap device in that namespace."`
@@ -142,6 +144,7 @@ type EventQuery struct {
 	Until   time.Time `query:"until"`
 	Refused bool      `query:"refused" doc:"Refusals alone."`
 	After   string    `query:"after" doc:"The cursor of an earlier reply."`
+	Last    bool      `query:"last" doc:"Start with the newest limit events, not the oldest."`
 	Limit   int       `query:"limit" minimum:"0" maximum:"10000" doc:"Events a page; 1,000 if left out."`
 }
 
@@ -156,20 +159,35 @@ type EventPage struct {
 type Blocked struct {
 	Hosts     []BlockedHost `json:"hosts" doc:"The most often refused first."`
 	Questions []Question    `json:"questions" doc:"In ask mode: connections that wait for allow or deny."`
+	Unlisted  int           `json:"unlisted,omitempty" doc:"Refusals whose hosts had to make way for newer ones."`
 }
 
 // A BlockedHost sums up the refusals of one host for one reason.
 type BlockedHost struct {
-	Host     string    `json:"host"`
-	Port     uint16    `json:"port,omitempty"`
-	Protocol string    `json:"protocol,omitempty"`
-	Reason   string    `json:"reason"`
-	Count    int       `json:"count"`
-	Last     time.Time `json:"last"`
-	Request  string    `json:"request,omitempty" doc:"The method and path of a refused request."`
-	Hint     string    `json:"hint,omitempty" doc:"The flags that would allow it, if any can."`
-	Allow    Rules     `json:"allow,omitempty" doc:"The same, as rules to merge."`
+	event.BlockedHost
+	Passes bool   `json:"passes,omitempty" doc:"The rules now in force allow it."`
+	Hint   string `json:"hint,omitempty" doc:"The flags that would allow it, if any can."`
+	Allow  Rules  `json:"allow,omitempty" doc:"The same, as rules to merge."`
 }
+
+// An Overview gives a sandbox's totals.
+type Overview = event.Overview
+
+// A Destination sums up the allowed traffic to one host and port.
+type Destination = event.Destination
+
+// A DestinationList has the one with the most bytes first.
+type DestinationList struct {
+	Destinations []Destination `json:"destinations"`
+}
+
+// A CheckRequest asks whether a target would pass.
+type CheckRequest struct {
+	Target string `json:"target" doc:"HOST, HOST:PORT[/udp], dns:HOST or METHOD URL, as for postern check."`
+}
+
+// An Answer says whether a target would pass.
+type Answer = policy.Answer
 
 // A Question is a connection held in ask mode.
 type Question struct {
