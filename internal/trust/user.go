@@ -27,6 +27,9 @@ func UserCA() (*CA, error) {
 // UserKeyDir returns the directory that holds the user's CA, which a sandbox must not see.
 func UserKeyDir() (string, error) { return userDir("XDG_DATA_HOME", ".local/share", "data") }
 
+// UserCacheDir returns the directory under which the user's bundles are kept.
+func UserCacheDir() (string, error) { return userDir("XDG_CACHE_HOME", ".cache", "cache") }
+
 func damaged(path string, cause error) error {
 	return fmt.Errorf("%s: %w (remove the file to get a new CA)", path, cause)
 }
