@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -23,8 +24,8 @@ type replier interface {
 	respond(*response) error
 	// upgrade sends a 101, and returns the two directions of the client's connection.
 	upgrade(*response) (io.Reader, net.Conn, error)
-	// stopUpload makes a pending read of the request's body fail.
-	stopUpload()
+	// stopUpload makes reads of the request's body fail, at the latest by the deadline.
+	stopUpload(deadline time.Time)
 	// abort ends the exchange in a way that the client sees as a failure.
 	abort()
 }

@@ -166,11 +166,9 @@ func (h *http1) write(status int, m *message) error {
 	return m.write(h.conn, "HTTP/1.1 ", strconv.Itoa(status), " ", http.StatusText(status), "\r\n")
 }
 
-func (h *http1) stopUpload() { interruptRead(h.conn) }
+func (h *http1) stopUpload(deadline time.Time) { _ = h.conn.SetReadDeadline(deadline) }
 
 func (h *http1) abort() {
 	h.last = true
 	h.socket.reset()
 }
-
-func interruptRead(conn net.Conn) { _ = conn.SetReadDeadline(time.Unix(1, 0)) }

@@ -102,7 +102,8 @@ func (s *http2Stream) upgrade(*response) (io.Reader, net.Conn, error) {
 	return nil, nil, errors.ErrUnsupported
 }
 
-func (s *http2Stream) stopUpload() { _ = s.req.Body.Close() }
+// stopUpload does not wait: the response cannot end before the handler has returned.
+func (s *http2Stream) stopUpload(time.Time) { _ = s.req.Body.Close() }
 
 func (s *http2Stream) abort() { s.aborted = true }
 

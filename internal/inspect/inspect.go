@@ -50,6 +50,9 @@ type Admission struct {
 	Conn    policy.Conn
 	Verdict policy.Verdict
 	Route   dial.Route
+	// Resolved says that Route's addresses are known to be the host's own, and not merely the one
+	// that the sandbox aimed at. It is implied where a name rule won.
+	Resolved bool
 	// Local, if set, answers the request in place of an origin. Its response is buffered.
 	Local http.Handler
 	// Dial, if set, replaces the dialer and the pool.

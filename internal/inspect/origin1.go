@@ -20,7 +20,10 @@ const (
 	halfClosedTimeout = 2 * time.Minute
 )
 
-var errUnaskedUpgrade = errors.New("switched to a protocol that was not asked for")
+var (
+	errUnaskedUpgrade = errors.New("switched to a protocol that was not asked for")
+	errBrokenUpload   = errors.New("the request's body is cut short or malformed")
+)
 
 // An originConn is a connection to an origin. In HTTP/1 it has no goroutine of its own: the
 // request's goroutine writes to it and reads from it.
@@ -82,6 +85,9 @@ func (c *originConn) roundTrip(ctx context.Context, x *exchange) (*response, err
 		err = checkParent(resp)
 	}
 	if err != nil {
+		if x.upload.broken.Load() {
+			err = errBrokenUpload
+		}
 		t.finish()
 		return nil, err
 	}
@@ -194,15 +200,20 @@ func (t *trip) finish() {
 	c.close()
 }
 
-// endUpload stops a body that the origin did not wait for.
+// endUpload stops a body that the origin did not wait for. One that said yes may still be reading,
+// so that body gets a while longer.
 func (t *trip) endUpload() {
 	if t.uploading == nil {
 		return
 	}
-	if !t.x.upload.ended.Load() {
-		t.x.reply.stopUpload()
+	deadline := time.Now()
+	if t.complete && t.StatusCode < http.StatusMultipleChoices {
+		deadline = deadline.Add(lingerTimeout)
 	}
-	_ = t.conn.socket.SetWriteDeadline(time.Unix(1, 0))
+	if !t.x.upload.ended.Load() {
+		t.x.reply.stopUpload(deadline)
+	}
+	_ = t.conn.socket.SetWriteDeadline(deadline)
 	<-t.uploading
 	_ = t.conn.socket.SetWriteDeadline(time.Time{})
 }

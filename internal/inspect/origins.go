@@ -77,8 +77,8 @@ func (o *origins) roundTrip(ctx context.Context, x *exchange) (*response, error)
 // explain words a failed round trip. err itself may quote what the origin sent, and so a secret.
 func (x *exchange) explain(err error) error {
 	switch {
-	case x.upload.broken.Load():
-		return errors.New("the request's body is cut short or malformed")
+	case errors.Is(err, errBrokenUpload):
+		return errBrokenUpload
 	case errors.Is(err, errHeadTooLarge):
 		return fmt.Errorf("%s sent a response whose head is larger than %d KiB", x.host, maxResponseHead>>10)
 	case errors.Is(err, errUnaskedUpgrade):

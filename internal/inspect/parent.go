@@ -31,9 +31,10 @@ func (x *exchange) viaParent(parent *url.URL) (origin, credentials string) {
 		encoded := base64.StdEncoding.EncodeToString([]byte(parent.User.Username() + ":" + password))
 		credentials = "Proxy-Authorization: Basic " + encoded + "\r\n"
 	}
-	// The proxy goes where the URL says, so the URL has the name only if the name was judged.
+	// The proxy goes where the URL says, so the URL has the name only if that leads to a checked
+	// address. Else an address rule would open every host.
 	host := x.host.String()
-	if a := &x.admission; a.Verdict.By != policy.ByName && len(a.Route.Addrs) > 0 {
+	if a := &x.admission; !a.Resolved && a.Verdict.By != policy.ByName && len(a.Route.Addrs) > 0 {
 		host = a.Route.Addrs[0].String()
 	}
 	return "http://" + net.JoinHostPort(host, strconv.Itoa(int(x.admission.Route.Port))), credentials

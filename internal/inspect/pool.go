@@ -15,9 +15,9 @@ const (
 	// originIdleTimeout is below that of common load balancers, which is a minute.
 	originIdleTimeout = 30 * time.Second
 	sweepInterval     = 5 * time.Second
-	// The bounds on idle connections leave the node's descriptors to traffic.
-	maxIdlePerOrigin = 128
-	maxIdle          = 1024
+	// The bounds on kept connections leave the node's descriptors to traffic.
+	maxKeptPerOrigin = 128
+	maxKept          = 1024
 	// trustIdle is how long a connection goes unchecked, for a request that can be sent again.
 	trustIdle = 100 * time.Millisecond
 )
@@ -40,7 +40,7 @@ type poolKey struct {
 type pool struct {
 	mu      sync.Mutex
 	buckets map[poolKey]*bucket
-	idle    int
+	kept    int         // in all buckets
 	sweeper *time.Timer // nil while the pool is empty
 	closed  bool
 }
@@ -99,7 +99,7 @@ func (p *pool) reserve(b *bucket, addrs []netip.Addr) (_ *originConn, idle time.
 		}
 		if c.http2 == nil {
 			b.conns = slices.Delete(b.conns, i, i+1)
-			p.idle--
+			p.kept--
 			return c, time.Since(c.lastUsed)
 		}
 		if c.http2.Reserve() == nil {
@@ -114,7 +114,7 @@ func (p *pool) reserve(b *bucket, addrs []netip.Addr) (_ *originConn, idle time.
 func (p *pool) adopt(c *originConn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed {
+	if p.closed || c.http2 != nil && p.kept >= maxKept {
 		return
 	}
 	c.pool, c.lastUsed = p, time.Now()
@@ -123,6 +123,7 @@ func (p *pool) adopt(c *originConn) {
 	if c.http2 != nil {
 		_ = c.http2.Reserve() // if it fails, so does the request
 		b.conns = append(b.conns, c)
+		p.kept++
 	}
 }
 
@@ -131,13 +132,13 @@ func (p *pool) put(c *originConn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b := p.bucket(c.key)
-	if p.closed || p.idle >= maxIdle || len(b.conns) >= maxIdlePerOrigin {
+	if p.closed || p.kept >= maxKept || len(b.conns) >= maxKeptPerOrigin {
 		c.close()
 		return
 	}
 	c.lastUsed = time.Now()
 	b.conns = append(b.conns, c)
-	p.idle++
+	p.kept++
 }
 
 func (p *pool) bucket(key poolKey) *bucket {
@@ -180,9 +181,7 @@ func (p *pool) expire(c *originConn) bool {
 	if !p.closed && time.Since(c.lastUsed) < originIdleTimeout && (c.http2 != nil || c.quiet()) {
 		return false
 	}
-	if c.http2 == nil {
-		p.idle--
-	}
+	p.kept--
 	c.close()
 	return true
 }

@@ -40,7 +40,7 @@ func (w *watcher) stop() {
 	w.timer.Stop()
 	w.mu.Unlock()
 	if reading != nil {
-		interruptRead(h.conn)
+		_ = h.conn.SetReadDeadline(time.Now())
 		<-reading
 		_ = h.conn.SetReadDeadline(time.Time{})
 	}
