@@ -24,6 +24,7 @@ type app struct {
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.checkCommand(),
+		a.dockerCommand(),
 		a.policyCommand(),
 		a.setsCommand(),
 		a.convertCommand(),
@@ -33,6 +34,9 @@ func (a *app) commands() []*cobra.Command {
 
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	if status, called := serveCNI(args); called {
+		return status
+	}
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // never nil, or cobra reads os.Args
