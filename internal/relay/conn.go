@@ -3,7 +3,6 @@ package relay
 import (
 	"errors"
 	"net"
-	"os"
 	"sync"
 	"time"
 
@@ -50,6 +49,7 @@ type Conn struct {
 	client, origin side
 	valve          valve // for the client's bytes
 	peeked         []byte
+	peekLate       bool
 	dialing        bool
 	ended          bool
 	peekTimer      *time.Timer
@@ -70,12 +70,14 @@ func (c *Conn) Init(r *Relay, client int, h Handler) error {
 	return err
 }
 
-// Peek starts to show the client's bytes to the handler, after those in first.
+// Peek starts to show the client's bytes to the handler, after those in first, with no deadline.
+// Peeked is always called on the Conn's loop.
 func (c *Conn) Peek(first []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.ended {
-		c.valve, c.peeked = peeking, append([]byte(nil), first...)
+		stop(&c.peekTimer)
+		c.valve, c.peeked, c.peekLate = peeking, append([]byte(nil), first...), false
 		c.nudge(&c.client, len(first) > 0)
 	}
 }
@@ -86,18 +88,16 @@ func (c *Conn) PeekFor(d time.Duration) {
 	defer c.mu.Unlock()
 	if !c.ended {
 		stop(&c.peekTimer)
-		c.peekTimer = time.AfterFunc(d, c.peekExpired)
+		c.peekTimer, c.peekLate = time.AfterFunc(d, c.peekExpired), false
 	}
 }
 
 func (c *Conn) peekExpired() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.ended && c.valve == peeking {
-		c.show(c.peeked, os.ErrDeadlineExceeded)
-		if !c.ended {
-			c.nudge(&c.client, false)
-		}
+	if !c.ended && c.peekTimer != nil {
+		c.peekLate = true
+		c.nudge(&c.client, true)
 	}
 }
 
@@ -184,20 +184,17 @@ func (c *Conn) Close() {
 	c.end(closeFD)
 }
 
-// Detach drops the origin, if there is one, and hands the client's connection to the caller.
-func (c *Conn) Detach() (*net.TCPConn, error) {
+// Detach drops the origin, if there is one, and hands the client's socket to the caller.
+func (c *Conn) Detach() (fd int, err error) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.ended {
-		c.mu.Unlock()
-		return nil, ErrClosed
+		return -1, ErrClosed
 	}
-	conn, err := NetConn(c.client.fd)
-	if err == nil {
-		c.loop.remove(c.client.fd)
-		c.release(closeFD)
-	}
-	c.mu.Unlock()
-	return conn, err
+	fd, c.client.fd = c.client.fd, -1
+	c.loop.remove(fd)
+	c.release(closeFD)
+	return fd, nil
 }
 
 func (c *Conn) connected() {

@@ -9,22 +9,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// NetConn returns a net.Conn on a copy of a TCP socket's descriptor.
+// NetConn takes over a TCP socket, and returns it as a net.Conn.
 func NetConn(fd int) (*net.TCPConn, error) {
-	dup, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	file := os.NewFile(uintptr(dup), "tcp")
+	file := os.NewFile(uintptr(fd), "tcp")
 	defer file.Close()
 	conn, err := net.FileConn(file)
 	if err != nil {
+		resetOnClose(fd)
 		return nil, err
 	}
 	return conn.(*net.TCPConn), nil
 }
 
-// Descriptor is the reverse of NetConn: it returns a copy of conn's descriptor.
+// Descriptor returns a copy of conn's descriptor.
 func Descriptor(conn net.Conn) (fd int, err error) {
 	socket, ok := conn.(syscall.Conn)
 	if !ok {

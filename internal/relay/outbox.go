@@ -38,14 +38,13 @@ type packetParts struct {
 	}
 }
 
-// Send queues p, whose Data must stay as it is until Flush. A nil Outbox sends at once.
+// Send sends p at once, or drops it.
+func (s *Socket) Send(p Packet) {
+	s.send([]message{{header: new(packetParts).fill(p)}})
+}
+
+// Send queues p, whose Data must stay as it is until Flush.
 func (o *Outbox) Send(s *Socket, p Packet) {
-	if o == nil {
-		var one [1]message
-		one[0].header = new(packetParts).fill(p)
-		s.send(one[:])
-		return
-	}
 	if s != o.socket || o.count == batchSize {
 		o.Flush()
 	}

@@ -3,6 +3,7 @@ package relay
 import (
 	"errors"
 	"io"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -116,6 +117,10 @@ func (c *Conn) peek() {
 		if err != nil {
 			return
 		}
+	}
+	if !c.ended && c.valve == peeking && c.peekLate {
+		c.peekLate = false
+		c.show(c.peeked, os.ErrDeadlineExceeded)
 	}
 }
 

@@ -52,9 +52,13 @@ func closeFD(fd int) {
 
 // Abort closes a TCP socket with a reset.
 func Abort(fd int) {
+	resetOnClose(fd)
+	closeFD(fd)
+}
+
+func resetOnClose(fd int) {
 	linger := unix.Linger{Onoff: 1}
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unix.SizeofLinger, 0)
-	closeFD(fd)
 }
 
 func pendingError(fd int) error {
