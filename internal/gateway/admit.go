@@ -99,4 +99,8 @@ func (g *Gateway) resolve(ctx context.Context, a *admission) {
 	if i := slices.Index(a.route.Addrs, a.conn.Addr); i > 0 {
 		a.route.Addrs[0], a.route.Addrs[i] = a.route.Addrs[i], a.route.Addrs[0]
 	}
+	// Company proxies filter by name, and most refuse a bare address.
+	if a.Allowed && a.By != policy.ByAddress && a.query.proto == policy.TCP && !g.engine.upstream.Load().dialer.Direct(a.route) && !policy.IsPrivate(a.conn.Addr) {
+		a.route.Addrs = nil
+	}
 }

@@ -147,13 +147,17 @@ func (f *flow) serve(handle func(context.Context, net.Conn)) {
 	}
 	f.g.mu.Lock()
 	f.detached, f.claim.inspected = conn, true
-	ended := f.ended
+	ended := f.ended || f.g.closed
+	if !ended {
+		f.g.serving.Add(1)
+	}
 	f.g.mu.Unlock()
 	if ended {
 		f.cut()
 		return
 	}
 	go func() {
+		defer f.g.serving.Done()
 		defer f.leave()
 		defer conn.Close()
 		handle(ctx, conn)

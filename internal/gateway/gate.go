@@ -6,9 +6,9 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/postern-sh/postern/internal/dial"
 	"github.com/postern-sh/postern/internal/event"
 	"github.com/postern-sh/postern/internal/inspect"
-	"github.com/postern-sh/postern/internal/relay"
 	"github.com/postern-sh/postern/policy"
 )
 
@@ -105,7 +105,7 @@ func (t *gate) Record(e event.Event) {
 // Tunnel implements inspect.Gate. The connection goes back to the event loop as a new flow.
 func (t *gate) Tunnel(conn net.Conn, buffered []byte, h policy.Host, port uint16) {
 	q := t.g.askedFor(h, port)
-	fd, err := relay.Descriptor(conn)
+	fd, err := dial.Descriptor(conn)
 	_ = conn.Close()
 	t.leave()
 	if err != nil {

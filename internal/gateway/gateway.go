@@ -61,8 +61,9 @@ type Gateway struct {
 	refusals  refusalLog
 	lookups   singleflight.Group
 	lookupCap *rate.Limiter
-	waiting   atomic.Int32 // DNS queries
-	stalledAt atomic.Int64 // when running out of descriptors was last recorded, in seconds
+	serving   sync.WaitGroup // connections that have left the event loop
+	waiting   atomic.Int32   // DNS queries
+	stalledAt atomic.Int64   // when running out of descriptors was last recorded, in seconds
 
 	changing  sync.Mutex // serialises changes to the rules and to the two tables below
 	hostPorts map[uint16]hostPort
@@ -156,6 +157,7 @@ func (g *Gateway) Close() {
 	cutAll(all)
 	g.cancel()
 	g.dropQuestions()
+	g.serving.Wait()
 	g.refusals.flush()
 }
 

@@ -4,16 +4,9 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"time"
 
+	"github.com/postern-sh/postern/internal/dial"
 	"github.com/postern-sh/postern/internal/relay"
-)
-
-const (
-	// firstPatience lets a lost SYN be sent again before the other addresses are tried.
-	firstPatience = 2 * time.Second
-	// lastPatience is the wait for a host's only address: four SYNs.
-	lastPatience = 10 * time.Second
 )
 
 // dial attaches the origin, and then has release deal with the client's first bytes. The first
@@ -29,12 +22,12 @@ func (f *flow) dial(a admission, first []byte, release func(*relay.Conn, []byte)
 		f.dialSlowly(a)
 		return
 	}
-	patience := lastPatience
+	patience := dial.Timeout
 	if addrs := a.route.Addrs; len(addrs) > 1 {
 		rest := a
 		rest.route.Addrs = slices.Concat(addrs[1:], addrs[:1])
 		f.g.mu.Lock()
-		f.fallback, patience = &rest, firstPatience
+		f.fallback, patience = &rest, dial.AddressTimeout
 		f.g.mu.Unlock()
 	}
 	fd, err := dialer.Start(netip.AddrPortFrom(a.route.Addrs[0], a.route.Port))

@@ -18,6 +18,7 @@ const (
 )
 
 const (
+	alertRecord         = 21
 	handshakeRecord     = 22
 	clientHelloMessage  = 1
 	serverNameExtension = 0
@@ -28,7 +29,7 @@ var errBadHello = errors.New("the TLS ClientHello is malformed")
 // sniffTLS reads a ClientHello, which may span records, and returns its server name if it has one.
 // What starts like TLS and cannot be read is an error, since an origin might find a name in it.
 func sniffTLS(data []byte) (opening, string, error) {
-	if len(data) > 0 && data[0] != handshakeRecord || len(data) > 1 && data[1] != 3 {
+	if !mayBeTLS(data) {
 		return opaque, "", nil
 	}
 	var message []byte
@@ -54,6 +55,14 @@ func sniffTLS(data []byte) (opening, string, error) {
 			return clientHello, name, err
 		}
 	}
+}
+
+// mayBeTLS also takes the odd openings that lenient servers let pass: another record version, and
+// a warning before the hello. Binary protocols that start with a length of 21 or 22 differ by byte 6.
+func mayBeTLS(data []byte) bool {
+	is := func(i int, b byte) bool { return i >= len(data) || data[i] == b }
+	return is(0, handshakeRecord) && (is(1, 3) || is(5, clientHelloMessage)) ||
+		is(0, alertRecord) && is(3, 0) && is(4, 2)
 }
 
 func serverName(hello cryptobyte.String) (string, error) {

@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/postern-sh/postern/internal/dial"
 	"github.com/postern-sh/postern/internal/relay"
 )
 
@@ -18,7 +19,7 @@ type stranger struct {
 // ServeProxy takes over a connection to the node's proxy, and returns at once. find returns the
 // gateway of the sandbox that a credential belongs to, or nil, and must not block.
 func (e *Engine) ServeProxy(conn *net.TCPConn, find func(user, password string) *Gateway) {
-	fd, err := relay.Descriptor(conn)
+	fd, err := dial.Descriptor(conn)
 	_ = conn.Close()
 	if err != nil {
 		return

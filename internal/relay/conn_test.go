@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern-sh/postern/internal/dial"
 	"github.com/postern-sh/postern/internal/lab"
 )
 
@@ -31,7 +32,7 @@ func socketPair(t *testing.T) (*net.TCPConn, int) {
 	far, err := l.Accept()
 	lab.Must(t, err)
 	defer far.Close()
-	fd, err := Descriptor(far)
+	fd, err := dial.Descriptor(far)
 	lab.Must(t, err)
 	return near.(*net.TCPConn), fd
 }

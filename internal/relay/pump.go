@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -87,14 +88,17 @@ func (c *Conn) ready(fd int, events uint32) {
 }
 
 func (c *Conn) settleDial(events uint32) {
-	switch {
-	case c.origin.failure != nil:
-		c.dropOrigin(c.origin.failure)
-	case events&unix.EPOLLERR != 0:
-		c.dropOrigin(pendingError(c.origin.fd))
-	default:
+	if events&unix.EPOLLERR == 0 && c.origin.failure == nil {
 		c.connected()
+		return
 	}
+	// An origin that connected, spoke and reset must be heard. Else this gives the dial's error.
+	n, err := read(c.origin.fd, c.loop.scratch[:1], unix.MSG_PEEK)
+	if n > 0 {
+		c.connected()
+		return
+	}
+	c.dropOrigin(cmp.Or[error](c.origin.failure, err, unix.ECONNRESET))
 }
 
 func (c *Conn) peek() {
@@ -221,7 +225,7 @@ func (s *side) read(space *chunk) ([]byte, error) {
 	if s.eof {
 		return nil, nil
 	}
-	n, err := read(s.fd, space[:])
+	n, err := read(s.fd, space[:], 0)
 	switch {
 	case errors.Is(err, unix.EAGAIN):
 		s.readable, err = false, nil

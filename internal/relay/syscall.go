@@ -18,8 +18,8 @@ func result(n, _ uintptr, errno unix.Errno) (int, error) {
 	return int(n), nil
 }
 
-func read(fd int, p []byte) (int, error) {
-	return result(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), 0, 0, 0))
+func read(fd int, p []byte, flags uintptr) (int, error) {
+	return result(unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)), flags, 0, 0))
 }
 
 func write(fd int, p []byte) (int, error) {
@@ -59,14 +59,6 @@ func Abort(fd int) {
 func resetOnClose(fd int) {
 	linger := unix.Linger{Onoff: 1}
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unix.SizeofLinger, 0)
-}
-
-func pendingError(fd int) error {
-	errno, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
-	if err == nil && errno != 0 {
-		return unix.Errno(errno)
-	}
-	return unix.ECONNRESET
 }
 
 // LocalAddr returns the IPv4 address that a socket is bound to, or zero.
