@@ -100,7 +100,7 @@ func (g *Gateway) resolve(ctx context.Context, a *admission) {
 		a.route.Addrs[0], a.route.Addrs[i] = a.route.Addrs[i], a.route.Addrs[0]
 	}
 	// Company proxies filter by name, and most refuse a bare address.
-	if a.Allowed && a.By != policy.ByAddress && a.query.proto == policy.TCP && !g.engine.upstream.Load().dialer.Direct(a.route) && !policy.IsPrivate(a.conn.Addr) {
+	if a.By != policy.ByAddress && a.query.proto == policy.TCP && !g.engine.upstream.Load().dialer.Direct(a.route) {
 		a.route.Addrs = nil
 	}
 }

@@ -53,6 +53,7 @@ func (t *gate) Admit(ctx context.Context, h policy.Host, port uint16) (inspect.A
 	a := t.g.admit(ctx, q)
 	t.judged.CompareAndSwap(nil, a.rules)
 	result := inspect.Admission{Policy: a.rules.policy, Secrets: a.rules.secrets, Conn: a.conn, Verdict: a.Verdict, Route: a.route}
+	result.Resolved = a.resolved || hasName(q.known, h.Name)
 	switch {
 	case !a.Allowed:
 		t.g.record(a.event(q))

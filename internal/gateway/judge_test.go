@@ -72,7 +72,9 @@ func TestAReadOnlyHostsAddressTakesNothingNameless(t *testing.T) {
 	r.fails(h.NamePort(22), banner, policy.ReasonReadOnly)
 	r.fails(alias+":22", banner, policy.ReasonReadOnly)
 	r.fails(h.AddrPort(443), hello(t, ""), policy.ReasonNoName)
+	r.book.mu.Lock()
 	r.book.pages.Purge() // as if another sandbox had resolved it
+	r.book.mu.Unlock()
 	r.fails(h.AddrPort(22), banner, policy.ReasonNoName)
 	h.Untouched(t)
 

@@ -17,7 +17,7 @@ func (f *flow) dial(a admission, first []byte, release func(*relay.Conn, []byte)
 		return
 	}
 	dialer := f.g.engine.upstream.Load().dialer
-	if a.peer != nil || !dialer.Direct(a.route) {
+	if len(a.route.Addrs) == 0 || !dialer.Direct(a.route) {
 		release(&f.conn, first)
 		f.dialSlowly(a)
 		return
