@@ -10,9 +10,9 @@ import (
 // its port inside. Merging the same change again changes nothing.
 func (s Spec) Merge(change Spec) Spec {
 	change.Without = slices.Clone(change.Without)
-	had := keysOf(s.Allow)
+	had := keysOf(slices.Concat(s.Allow, s.Without))
 	for i, w := range change.Without {
-		// Dropping the allow was the work of this without, so it need not remove anything more.
+		// If it drops an allow or repeats a without, it has done its work and need not remove more.
 		change.Without[i].Optional = w.Optional || had[w.key()] && !w.Default
 	}
 	s.Allow = less(s.Allow, change.Without)

@@ -24,7 +24,26 @@ func (p *Policy) DecideRequest(r Request) Verdict {
 		if wrong := notReading(r); wrong != "" {
 			return Verdict{Reason: ReasonReadOnly, Rule: mark.text, Detail: wrong}
 		}
-	} else if name.slot.isWatched() && notReading(r) != "" {
+	} else if name.slot.isWatched() {
+		return noteWrite(r, v)
+	}
+	return v
+}
+
+// noteWrite gives an allowed request the reason read-only if it is a write. See [Layers.Learn].
+func noteWrite(r Request, v Verdict) Verdict {
+	var readErr error
+	if read := r.Body; read != nil {
+		r.Body = func() (body []byte, _ error) {
+			body, readErr = read()
+			return body, readErr
+		}
+	}
+	wrong := notReading(r)
+	if readErr != nil { // part of the body is gone, so it cannot be sent on
+		return Verdict{Reason: ReasonBadRequest, Rule: v.Rule, Detail: wrong}
+	}
+	if wrong != "" {
 		v.Reason = ReasonReadOnly
 	}
 	return v

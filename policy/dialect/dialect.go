@@ -41,7 +41,7 @@ func ParseFormat(file string, data []byte) (policy.Spec, Format, error) {
 	root := tree.Parse(file, data)
 	found := detect(root)
 	if found.format == "" {
-		return policy.Spec{}, Native, err
+		return policy.Spec{}, Native, finish(root, func() error { return err })
 	}
 	spec = found.translate(root, found.section)
 	if err := finish(root, spec.Validate); err != nil {
