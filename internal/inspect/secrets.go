@@ -46,7 +46,7 @@ func (x *exchange) addSecrets() error {
 	// The gateway still holds the judged header, which must never see a value.
 	x.header = x.header.Clone()
 	askUncompressed(x.header)
-	if !x.tls {
+	if !x.tls || x.port != 443 {
 		return nil
 	}
 	for _, rule := range a.Policy.SecretsFor(x.host.Name, x.path) {
