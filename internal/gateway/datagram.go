@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// flowIdle is the two minutes that RFC 4787 asks of a NAT.
-	flowIdle = 2 * time.Minute
+	// flowIdle is twice the interval at which QUIC and WebRTC clients keep a flow alive. A flow is
+	// looked at this often, and ends when a whole interval was silent.
+	flowIdle = time.Minute
 	// exchangeIdle is for DNS and ping, which use a new flow for each exchange.
 	exchangeIdle = 10 * time.Second
 	// maxQueued bounds the bytes that wait while a flow is being decided.

@@ -23,8 +23,7 @@ func (f *flow) greet(first []byte) {
 
 func (f *flow) expect(step func(*flow, []byte, error) bool, first []byte) {
 	f.step = step
-	f.conn.Peek(first)
-	f.conn.PeekFor(NameDeadline)
+	f.conn.Peek(first, NameDeadline)
 }
 
 // needMore reports whether an unfinished message may still be waited for, and else ends the flow.

@@ -31,8 +31,7 @@ func (e *Engine) ServeProxy(conn *net.TCPConn, find func(user, password string) 
 	if e.strangers.Add(1) > maxStrangers {
 		s.conn.Reset()
 	}
-	s.conn.Peek(nil)
-	s.conn.PeekFor(NameDeadline)
+	s.conn.Peek(nil, NameDeadline)
 }
 
 // Peeked implements relay.Handler.
@@ -54,8 +53,7 @@ func (s *stranger) readSOCKSMethods(data []byte) (whole bool) {
 	if whole && offered {
 		s.socks = true
 		s.conn.Reply([]byte{socksVersion, socksPassword})
-		s.conn.Peek(rest)
-		s.conn.PeekFor(NameDeadline)
+		s.conn.Peek(rest, NameDeadline)
 	} else if whole {
 		finish(&s.conn, []byte{socksVersion, socksNoMethod})
 	}

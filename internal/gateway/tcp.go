@@ -48,8 +48,7 @@ func (f *flow) begin(first []byte) {
 
 func (f *flow) awaitName(first []byte) {
 	f.step, f.patient = (*flow).findName, false
-	f.conn.Peek(first)
-	f.conn.PeekFor(silence)
+	f.conn.Peek(first, silence)
 }
 
 func (f *flow) findName(data []byte, err error) (more bool) {
@@ -140,7 +139,7 @@ func (f *flow) proceed(a admission, first []byte) {
 		f.dial(a, first, (*relay.Conn).Open)
 	default:
 		f.step, f.patient = (*flow).screen, false
-		f.dial(a, first, (*relay.Conn).Peek)
+		f.dial(a, first, func(c *relay.Conn, first []byte) { c.Peek(first, 0) })
 	}
 }
 

@@ -49,6 +49,7 @@ type Conn struct {
 	client, origin side
 	valve          valve // for the client's bytes
 	peeked         []byte
+	peekBy         time.Time
 	peekLate       bool
 	dialing        bool
 	ended          bool
@@ -70,32 +71,38 @@ func (c *Conn) Init(r *Relay, client int, h Handler) error {
 	return err
 }
 
-// Peek starts to show the client's bytes to the handler, after those in first, with no deadline.
-// Peeked is always called on the Conn's loop.
-func (c *Conn) Peek(first []byte) {
+// Peek shows the client's bytes to the handler, after those in first, for d or, if that is 0, with
+// no deadline. Peeked is always called on the Conn's loop.
+func (c *Conn) Peek(first []byte, d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.ended {
-		stop(&c.peekTimer)
-		c.valve, c.peeked, c.peekLate = peeking, append([]byte(nil), first...), false
+		c.valve, c.peeked = peeking, append([]byte(nil), first...)
+		c.setPeekDeadline(d)
 		c.nudge(&c.client, len(first) > 0)
 	}
 }
 
-// PeekFor ends the peek after d. It replaces an earlier deadline.
+// PeekFor, called from Peeked, sets a new deadline.
 func (c *Conn) PeekFor(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.ended {
-		stop(&c.peekTimer)
-		c.peekTimer, c.peekLate = time.AfterFunc(d, c.peekExpired), false
+		c.setPeekDeadline(d)
+	}
+}
+
+func (c *Conn) setPeekDeadline(d time.Duration) {
+	stop(&c.peekTimer)
+	if c.peekLate = false; d > 0 {
+		c.peekBy, c.peekTimer = time.Now().Add(d), time.AfterFunc(d, c.peekExpired)
 	}
 }
 
 func (c *Conn) peekExpired() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.ended && c.peekTimer != nil {
+	if !c.ended && c.peekTimer != nil && !time.Now().Before(c.peekBy) { // else it was replaced as it fired
 		c.peekLate = true
 		c.nudge(&c.client, true)
 	}
