@@ -153,7 +153,7 @@ func (t *tally) addDestination(e *Event) {
 		*d = Destination{Host: strings.Clone(host), Port: e.Port, Protocol: strings.Clone(e.Protocol)}
 	}
 	d.Count, d.Sent, d.Received, d.Last = d.Count+1, d.Sent+e.Sent, d.Received+e.Received, e.Time.UTC()
-	d.Audited = e.Outcome() == "audited"
+	d.Audited = e.audited()
 	if e.Error != "" {
 		d.Failed++
 	}

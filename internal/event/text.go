@@ -44,11 +44,13 @@ func (e *Event) Outcome() string {
 		return "refused"
 	case e.Error != "":
 		return "failed"
-	case e.Reason != "allowed" && e.Reason != "":
+	case e.audited():
 		return "audited"
 	}
 	return "allowed"
 }
+
+func (e *Event) audited() bool { return e.Allowed && e.Reason != "allowed" && e.Reason != "" }
 
 // Target returns what the traffic was aimed at, spelled as postern check takes it.
 func (e *Event) Target() string {

@@ -39,13 +39,16 @@ func (r *Resolver) resolve(ctx context.Context, q question) (*Answer, policy.Nam
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	c := chain{qtype: q.qtype, end: string(q.name) + ".", ttl: maxTTL}
-	for c.aliases <= maxAliases {
+	for {
 		asked := c.end
 		reply, err := r.ask(ctx, asked, q.qtype)
 		if err != nil {
 			return nil, "", fmt.Errorf("look up %s: %w", q.name, err)
 		}
 		records := c.follow(reply.Answer)
+		if c.aliases > maxAliases {
+			return &Answer{Rcode: dns.RcodeServerFailure}, "", nil
+		}
 		// A server that does not recurse stops at an alias, with no word on its target.
 		if len(records) == 0 && c.end != asked && reply.Rcode == dns.RcodeSuccess && authority(reply) == nil {
 			continue
@@ -53,7 +56,6 @@ func (r *Resolver) resolve(ctx context.Context, q question) (*Answer, policy.Nam
 		canonical, _ := policy.ParseName(c.end)
 		return flatten(q.name, reply, records, c.ttl), canonical, nil
 	}
-	return &Answer{Rcode: dns.RcodeServerFailure}, "", nil
 }
 
 // isMetaType reports whether a type, such as ANY or a zone transfer, names no record (RFC 6895).
