@@ -16,6 +16,8 @@ const (
 	StatusCannotExecute = 126
 	StatusNotFound      = 127
 	statusSignalled     = 128 // plus the signal's number
+	// StatusKilled is that of a command that ended with its sandbox.
+	StatusKilled = statusSignalled + int(unix.SIGKILL)
 )
 
 // An Error is a failure to start a command, with its remedy if one is known.

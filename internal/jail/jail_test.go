@@ -86,8 +86,8 @@ func TestBindsAreReadOnlyAndCopiesAreNot(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, printed := shell(t, View{Private: []string{private}, Binds: []Bind{
-		{Source: source, Target: OwnDir + "/bound"}, {Source: source, Target: OwnDir + "/copied", Copy: true},
-	}}, `cd "$1"; exec 2>/dev/null; echo changed > bound/file; echo changed > copied/file; cat bound/file copied/file`, OwnDir)
+		{Source: source, Target: "/run/bound"}, {Source: source, Target: "/run/copied", Copy: true},
+	}}, `cd "$1"; exec 2>/dev/null; echo changed > bound/file; echo changed > copied/file; cat bound/file copied/file`, "/run")
 	if printed != "original\nchanged\n" {
 		t.Errorf("%q", printed)
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // scratchDir holds what init mounts from. It is covered before a command starts.
-const scratchDir = OwnDir + "/.scratch"
+const scratchDir = "/run/.postern"
 
 const (
 	emptyFile = scratchDir + "/file"

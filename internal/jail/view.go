@@ -11,9 +11,6 @@ import (
 	"strings"
 )
 
-// OwnDir is where, inside a sandbox, Postern puts the files that it supplies.
-const OwnDir = "/run/postern"
-
 // A View says how a sandbox's file tree differs from the host's. Whatever it says, the host's
 // processes and Unix sockets are out of reach, and resolv.conf names the gateway.
 type View struct {
@@ -27,7 +24,7 @@ type View struct {
 	Nested bool
 }
 
-// A Bind shows a file or directory of the host, read-only, at a path that exists or is in OwnDir.
+// A Bind shows a file or directory of the host, read-only, at a path that exists or is in a hidden directory.
 type Bind struct {
 	Source, Target string
 	// Copy gives the sandbox a copy that it may change.
