@@ -26,3 +26,17 @@ func DefaultSocket() string { return filepath.Join(RuntimeDir(), "node.sock") }
 
 // RunSocket returns where this user's lone postern run of that name listens.
 func RunSocket(name string) string { return filepath.Join(RuntimeDir(), "runs", name+".sock") }
+
+// StateDir returns where this user's postern serve keeps its records unless told otherwise, or ""
+// if the user has no home.
+func StateDir() string {
+	switch xdg, home := os.Getenv("XDG_STATE_HOME"), os.Getenv("HOME"); {
+	case filepath.IsAbs(xdg):
+		return filepath.Join(xdg, "postern")
+	case os.Geteuid() == 0:
+		return "/var/lib/postern"
+	case filepath.IsAbs(home):
+		return filepath.Join(home, ".local", "state", "postern")
+	}
+	return ""
+}

@@ -26,8 +26,12 @@ func (a *app) commands() []*cobra.Command {
 		a.checkCommand(),
 		a.dockerCommand(),
 		a.policyCommand(),
-		a.setsCommand(),
+		a.withSetEditing(a.setsCommand()),
 		a.convertCommand(),
+		a.lsCommand(), a.showCommand(), a.blockedCommand(), a.eventsCommand(), a.portCommand(),
+		a.allowCommand(), a.denyCommand(), a.revokeCommand(), a.updateCommand(),
+		a.serveCommand(), a.createCommand(), a.forkCommand(), a.rmCommand(),
+		a.projectCommand(), a.defaultsCommand(), a.secretCommand(), a.tokenCommand(),
 		a.versionCommand(),
 	}
 }

@@ -1,0 +1,217 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/node"
+	"github.com/postern-sh/postern/internal/unixsock"
+	"github.com/postern-sh/postern/policy"
+	"github.com/postern-sh/postern/policy/dialect"
+)
+
+// runPatience is how long a listing waits for a lone run.
+const runPatience = 2 * time.Second
+
+// nodeClient returns a client for the node that --node names, or else for this user's postern serve.
+func (a *app) nodeClient() (*client.Client, error) {
+	if a.node == "" {
+		if err := checkRuntimeDir(); err != nil {
+			return nil, err
+		}
+	}
+	return client.New(cmp.Or(a.node, client.DefaultSocket()), client.Options{Token: strings.TrimSpace(os.Getenv("POSTERN_TOKEN"))})
+}
+
+// checkRuntimeDir keeps a secret or a token from going to a socket that another user has put there.
+func checkRuntimeDir() error {
+	if err := unixsock.CheckDir(client.RuntimeDir()); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// nodesFor returns the nodes that may have a sandbox: the one that --node names, or else this
+// user's run of that name and postern serve. Without a name, that is every run.
+func (a *app) nodesFor(name string) ([]*client.Client, error) {
+	served, err := a.nodeClient()
+	if err != nil || a.node != "" {
+		return []*client.Client{served}, err
+	}
+	dir := filepath.Dir(client.RunSocket("any"))
+	files, _ := os.ReadDir(dir) // there is none before the first run
+	var nodes []*client.Client
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name())
+		if strings.HasSuffix(path, ".sock") && (name == "" || path == client.RunSocket(name)) {
+			run, _ := client.New(path, client.Options{}) // any path is an address
+			nodes = append(nodes, run)
+		}
+	}
+	return append(nodes, served), nil
+}
+
+// absent reports whether err only means that a node which was looked for, not named, is not there.
+func (a *app) absent(err error) bool {
+	return a.node == "" && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED))
+}
+
+// findSandbox returns a sandbox and the node that has it.
+func (a *app) findSandbox(ctx context.Context, name string) (owner *client.Client, found client.Sandbox, err error) {
+	if name, err = node.CheckName("sandbox", name); err != nil {
+		return nil, found, fromNode(err)
+	}
+	nodes, err := a.nodesFor(name)
+	if err != nil {
+		return nil, found, err
+	}
+	for _, c := range nodes {
+		sandbox, err := c.Sandbox(ctx, name)
+		switch {
+		case a.absent(err) || client.IsCode(err, client.CodeNotFound):
+		case err != nil:
+			return nil, found, fromNode(err)
+		case owner != nil:
+			return nil, found, withHint(fmt.Errorf("both a run and the node have a sandbox named %s", name),
+				"choose with --node "+owner.Address()+" or --node "+c.Address())
+		default:
+			owner, found = c, sandbox
+		}
+	}
+	if owner == nil {
+		return nil, found, withHint(fmt.Errorf("there is no sandbox named %s", name), "postern ls lists them")
+	}
+	return owner, found, nil
+}
+
+// fromNode gives a node's error its hint and its exit status: what is invalid there is invalid here.
+func fromNode(err error) error {
+	if _, ok := errors.AsType[*client.UnreachableError](err); ok && hintOf(err) == "" {
+		return withHint(err, "start one with postern serve, or name another with --node")
+	}
+	refusal, ok := errors.AsType[*client.Error](err)
+	switch {
+	case !ok:
+		return err
+	case refusal.Code == client.CodeInvalid:
+		return &policy.Error{Message: refusal.Message, Hint: refusal.Hint}
+	}
+	return withHint(err, refusal.Hint)
+}
+
+type runFunc = func(*cobra.Command, []string) error
+
+// onNode makes a command that calls the node.
+func (a *app) onNode(do func(ctx context.Context, c *client.Client, args []string) error) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := a.nodeClient()
+		if err != nil {
+			return err
+		}
+		return fromNode(do(cmd.Context(), c, args))
+	}
+}
+
+// onSandbox makes a command about the sandbox that its first argument names.
+func (a *app) onSandbox(do func(ctx context.Context, c *client.Client, sandbox client.Sandbox, rest []string) error) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		c, sandbox, err := a.findSandbox(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		return fromNode(do(cmd.Context(), c, sandbox, args[1:]))
+	}
+}
+
+// listSandboxes returns the sandboxes of every node in reach.
+func (a *app) listSandboxes(ctx context.Context, filter client.Filter) ([]client.Sandbox, error) {
+	nodes, err := a.nodesFor("")
+	if err != nil {
+		return nil, err
+	}
+	lists, errs := make([][]client.Sandbox, len(nodes)), make([]error, len(nodes))
+	var wg sync.WaitGroup
+	for i, c := range nodes[:len(nodes)-1] {
+		// A run that is suspended does not answer, and must not hide the others.
+		wg.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, runPatience)
+			defer cancel()
+			lists[i], errs[i] = c.Sandboxes(ctx, filter)
+		})
+	}
+	all, err := nodes[len(nodes)-1].Sandboxes(ctx, filter)
+	if wg.Wait(); err != nil && !a.absent(err) {
+		return nil, fromNode(err)
+	}
+	for i, err := range errs {
+		if errors.Is(err, context.DeadlineExceeded) {
+			a.notef("the run at %s does not answer; it may be suspended", nodes[i].Address())
+		}
+	}
+	all = append(slices.Concat(lists...), all...)
+	slices.SortStableFunc(all, func(a, b client.Sandbox) int { return cmp.Compare(a.Name, b.Name) })
+	return all, nil
+}
+
+// completeSandbox offers the names of sandboxes for a first argument.
+func (a *app) completeSandbox(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	var names []cobra.Completion
+	if len(args) == 0 {
+		a.node = cmp.Or(a.node, os.Getenv("POSTERN_NODE"))
+		all, _ := a.listSandboxes(cmd.Context(), client.Filter{}) // no node, no names
+		for _, sandbox := range all {
+			names = append(names, sandbox.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+// nodeRules returns the RULES flags as a node takes them, or nil if there are none. A file with no
+// flags beside it goes as it was written.
+func (a *app) nodeRules(r *ruleFlags) (client.Rules, error) {
+	if r.configFile != "" {
+		return nil, &policy.Error{Message: "--config does not apply here: a node has its own", Hint: "give it to postern serve"}
+	}
+	flags, err := r.flagSpec()
+	if err != nil || flags.IsZero() && r.policyFile == "" {
+		return nil, err
+	}
+	if r.policyFile == "" {
+		return json.Marshal(flags)
+	}
+	text, err := readPolicyFile(string(r.policyFile))
+	if err != nil {
+		return nil, err
+	}
+	spec, err := a.parseSpec(string(r.policyFile), text)
+	if err != nil {
+		return nil, err
+	}
+	if flags.IsZero() && utf8.Valid(text) {
+		return client.RulesText(string(text)), nil
+	}
+	return json.Marshal(spec.Plus(flags))
+}
+
+func (a *app) parseSpec(file string, text []byte) (policy.Spec, error) {
+	spec, err := dialect.Parse(file, text)
+	for _, note := range spec.Notes {
+		a.notef("%s", note)
+	}
+	return spec, err
+}

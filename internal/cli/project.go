@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/policy"
+)
+
+// family returns a command that only holds others.
+func family(use, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(members...)
+	return cmd
+}
+
+// listCommand returns the ls of a family.
+func listCommand[T any](a *app, plural, header string, list func(*client.Client, context.Context) ([]T, error), row func(T) []string) *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Short: "List the node's " + plural, Args: cobra.NoArgs}
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = a.onNode(func(ctx context.Context, c *client.Client, _ []string) error {
+		items, err := list(c, ctx)
+		if err != nil {
+			return err
+		}
+		return printList(a, items, *asJSON, plural, header, row)
+	})
+	return cmd
+}
+
+// removeCommand returns the rm of a family.
+func (a *app) removeCommand(use, short string, remove func(*client.Client, context.Context, string, ...client.Option) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: cobra.ExactArgs(1),
+		RunE: a.onNode(func(ctx context.Context, c *client.Client, args []string) error { return remove(c, ctx, args[0]) }),
+	}
+}
+
+func (a *app) projectCommand() *cobra.Command {
+	return family("project", "Manage projects: rules that a group of sandboxes inherits",
+		a.layerSetCommand("set PROJECT [RULES]", "Make a project, or replace its rules, also for its running sandboxes", 1,
+			func(ctx context.Context, c *client.Client, args []string, rules client.Rules) (client.Layer, error) {
+				return c.SetProject(ctx, args[0], rules)
+			}),
+		a.projectEditCommand("allow", "Add rules to a project", (*client.Client).MergeProject),
+		a.projectEditCommand("revoke", "Take rules back from a project", (*client.Client).RevokeProject),
+		a.layerShowCommand("show PROJECT", "Print a project's rules as a policy file", 1,
+			func(ctx context.Context, c *client.Client, args []string) (client.Layer, error) {
+				return c.Project(ctx, args[0])
+			}),
+		listCommand(a, "projects", "PROJECT ALLOWS", (*client.Client).Projects, func(p client.Layer) []string {
+			var spec policy.Spec
+			_ = json.Unmarshal(p.Native, &spec) // the column is only a glimpse
+			return []string{p.Name, glimpse(spec.Allow)}
+		}),
+		a.removeCommand("rm PROJECT", "Remove a project that has no sandbox or token", (*client.Client).RemoveProject),
+	)
+}
+
+// glimpse lists the first few entries.
+func glimpse(entries []policy.Entry) string {
+	const shown = 7
+	var list []string
+	for _, e := range entries[:min(len(entries), shown)] {
+		list = append(list, e.String())
+	}
+	if len(entries) > shown {
+		list = append(list, "...")
+	}
+	return strings.Join(list, ", ")
+}
+
+type projectEdit = func(*client.Client, context.Context, string, client.Rules, ...client.Option) (client.Layer, error)
+
+func (a *app) projectEditCommand(verb, short string, edit projectEdit) *cobra.Command {
+	cmd := &cobra.Command{Use: verb + " PROJECT RULE...", Short: short, Args: cobra.MinimumNArgs(1)}
+	grants := addGrantFlags(cmd)
+	cmd.RunE = a.onNode(func(ctx context.Context, c *client.Client, args []string) error {
+		_, rules, err := liveChange(grants, &grants.allow, args[1:])
+		if err == nil {
+			_, err = edit(c, ctx, args[0], rules)
+		}
+		return err
+	})
+	return cmd
+}
+
+func (a *app) layerSetCommand(use, short string, args int, set func(context.Context, *client.Client, []string, client.Rules) (client.Layer, error)) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(args)}
+	flags := addRuleFlags(cmd)
+	cmd.RunE = a.onNode(func(ctx context.Context, c *client.Client, args []string) error {
+		if flags.offline {
+			return &policy.Error{Message: "--offline is for one sandbox", Hint: "use postern update NAME --offline"}
+		}
+		rules, err := a.nodeRules(flags)
+		if err == nil {
+			_, err = set(ctx, c, args, rules)
+		}
+		return err
+	})
+	return cmd
+}
+
+func (a *app) layerShowCommand(use, short string, args int, get func(context.Context, *client.Client, []string) (client.Layer, error)) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(args)}
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = a.onNode(func(ctx context.Context, c *client.Client, args []string) error {
+		layer, err := get(ctx, c, args)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return a.printJSON(layer)
+		}
+		var spec policy.Spec
+		if err = json.Unmarshal(layer.Native, &spec); err == nil {
+			_, err = a.stdout.Write(spec.YAML())
+		}
+		return err
+	})
+	return cmd
+}
+
+func (a *app) defaultsCommand() *cobra.Command {
+	return family("defaults", "Manage the rules that every sandbox of the node inherits, beside the config file's",
+		a.layerSetCommand("set [RULES]", "Replace the stored defaults: allow, deny and read-only. With no rules, clear them", 0,
+			func(ctx context.Context, c *client.Client, _ []string, rules client.Rules) (client.Layer, error) {
+				return c.SetDefaults(ctx, rules)
+			}),
+		a.layerShowCommand("show", "Print the stored defaults as a policy file", 0,
+			func(ctx context.Context, c *client.Client, _ []string) (client.Layer, error) { return c.Defaults(ctx) }),
+	)
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/serve"
+	"github.com/postern-sh/postern/policy"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a long-lived node, with projects, secrets and an API",
+		Long: `Run a long-lived node. It needs no config and no other service.
+SIGHUP reloads the config. Sandboxes outlive a stop, with no network until the node is back.`,
+		Example: "  postern serve\n  postern serve --config node.yaml --listen 127.0.0.1:7300",
+		Args:    cobra.NoArgs,
+	}
+	var opts serve.Options
+	rules, f := new(ruleFlags), cmd.Flags()
+	rules.addConfigFlag(cmd)
+	f.StringVar(&opts.Name, "name", "", "the node's `NAME` (default the host's)")
+	f.StringVar(&opts.StateDir, "state", "", "keep records and events in `DIR` (default $XDG_STATE_HOME/postern, or /var/lib/postern for root)")
+	f.StringArrayVar(&opts.Listen, "listen", nil, "serve the API at `ADDRESS`: HOST:PORT, or a socket's path in place of the default one")
+	f.StringVar(&opts.TLSCert, "tls-cert", "", "the certificate `FILE` for TCP addresses, which need one unless on loopback")
+	f.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `FILE`")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		hostname, _ := os.Hostname() // a node needs no name
+		opts.Name, opts.Log = cmp.Or(opts.Name, hostname), slog.New(slog.NewTextHandler(a.stderr, nil))
+		opts.LoadConfig = func() (policy.Config, error) { return loadConfig(string(rules.configFile)) }
+		if opts.StateDir == "" && client.StateDir() == "" {
+			return withHint(errors.New("there is no home directory to keep state in"), "give --state DIR")
+		}
+		if opts.StateDir, err = filepath.Abs(cmp.Or(opts.StateDir, client.StateDir())); err != nil {
+			return err
+		}
+		return fromNode(serve.Run(cmd.Context(), opts))
+	}
+	return cmd
+}

@@ -1,0 +1,115 @@
+package node
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/gateway"
+	"github.com/postern-sh/postern/policy"
+)
+
+// A group is sandboxes that reach each other by name. It lasts as long as it has one.
+// Node.mu guards it.
+type group struct {
+	size     int
+	projects map[string]int // how many members each has
+	// members may hold several for an alias, as for the replicas of a service. The oldest answers.
+	members map[policy.Name][]*sandbox
+}
+
+// peerNames returns the names under which a sandbox's group reaches it. None has a dot, so that a
+// member cannot stand in for a host on the internet.
+func (r *record) peerNames() []policy.Name {
+	var names []policy.Name
+	for _, name := range append([]string{r.Name}, r.Aliases...) {
+		if !strings.Contains(name, ".") {
+			names = append(names, policy.Name(name))
+		}
+	}
+	return names
+}
+
+// claim takes a new sandbox's name and its place in its group. The sandbox is returned locked, and
+// cannot be found until it has a state.
+func (n *Node) claim(c Caller, r *record) (*sandbox, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case n.closed:
+		return nil, stopping()
+	case n.opts.Lone && len(n.sandboxes) > 0:
+		return nil, loneOnly()
+	case n.sandboxes[r.Name] != nil:
+		return nil, fail(client.CodeConflict, "a sandbox named %s exists already", r.Name)
+	}
+	s := &sandbox{name: r.Name, project: r.Project, ended: make(chan struct{})}
+	if r.Group != "" {
+		if err := n.join(c, s, r); err != nil {
+			return nil, err
+		}
+	}
+	s.mu.Lock()
+	n.sandboxes[r.Name] = s
+	return s, nil
+}
+
+func loneOnly() error {
+	return hinted(fail(client.CodeInvalid, "a lone run has one sandbox"), "for more, start a node with postern serve")
+}
+
+func (n *Node) join(c Caller, s *sandbox, r *record) error {
+	g := n.groups[r.Group]
+	if g == nil {
+		g = &group{projects: map[string]int{}, members: map[policy.Name][]*sandbox{}}
+	}
+	if err := c.mayJoin(g, r.Group, r.Project); err != nil {
+		return err
+	}
+	g.size++
+	g.projects[r.Project]++
+	for _, name := range r.peerNames() {
+		g.members[name] = append(g.members[name], s)
+	}
+	n.groups[r.Group] = g
+	return nil
+}
+
+// release undoes claim.
+func (n *Node) release(s *sandbox, r *record) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.sandboxes, r.Name)
+	g := n.groups[r.Group]
+	if g == nil {
+		return
+	}
+	g.projects[r.Project]--
+	for _, name := range r.peerNames() {
+		if g.members[name] = slices.DeleteFunc(g.members[name], func(m *sandbox) bool { return m == s }); len(g.members[name]) == 0 {
+			delete(g.members, name)
+		}
+	}
+	if g.size--; g.size == 0 {
+		delete(n.groups, r.Group)
+	}
+}
+
+// peers returns the gateway's way to find the members of a group, or nil outside one.
+func (n *Node) peers(group string) func(policy.Name) *gateway.Gateway {
+	if group == "" {
+		return nil
+	}
+	return func(name policy.Name) *gateway.Gateway {
+		n.mu.RLock()
+		defer n.mu.RUnlock()
+		if g := n.groups[group]; g != nil {
+			for _, member := range g.members[name] {
+				if st := member.state.Load(); st != nil && st.gateway != nil {
+					return st.gateway
+				}
+			}
+		}
+		return nil
+	}
+}
