@@ -1,24 +1,32 @@
+//go:build unix
+
 package client
 
 import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
+	"syscall"
 )
-
-// rootRuntimeDir is the same for root's login shells and for its daemons, which have no XDG variables.
-const rootRuntimeDir = "/run/postern"
 
 // RuntimeDir returns the directory of this user's Postern sockets.
 func RuntimeDir() string {
-	uid, dir := os.Geteuid(), os.Getenv("XDG_RUNTIME_DIR")
+	uid, xdg := os.Geteuid(), os.Getenv("XDG_RUNTIME_DIR")
+	// Root's login shells must find the same node as its daemons, which have no XDG variables.
+	fromLogin := strings.TrimRight(xdg, "0123456789/") == "/run/user"
 	switch {
-	case uid == 0 && (!filepath.IsAbs(dir) || filepath.Dir(dir) == "/run/user"):
-		return rootRuntimeDir
-	case filepath.IsAbs(dir):
-		return filepath.Join(dir, "postern")
+	case filepath.IsAbs(xdg) && (uid != 0 || !fromLogin) && writable(xdg): // after su, it may be another user's
+		return filepath.Join(xdg, "postern")
+	case uid == 0 && writable("/run"):
+		return "/run/postern"
 	}
 	return "/tmp/postern-" + strconv.Itoa(uid)
+}
+
+func writable(dir string) bool {
+	const writeOK = 2
+	return syscall.Access(dir, writeOK) == nil
 }
 
 // DefaultSocket returns where this user's postern serve listens unless told otherwise.
