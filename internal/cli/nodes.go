@@ -22,7 +22,6 @@ import (
 	"github.com/postern-sh/postern/internal/node"
 	"github.com/postern-sh/postern/internal/unixsock"
 	"github.com/postern-sh/postern/policy"
-	"github.com/postern-sh/postern/policy/dialect"
 )
 
 // runPatience is how long a listing waits for a lone run.
@@ -206,12 +205,4 @@ func (a *app) nodeRules(r *ruleFlags) (client.Rules, error) {
 		return client.RulesText(string(text)), nil
 	}
 	return json.Marshal(spec.Plus(flags))
-}
-
-func (a *app) parseSpec(file string, text []byte) (policy.Spec, error) {
-	spec, err := dialect.Parse(file, text)
-	for _, note := range spec.Notes {
-		a.notef("%s", note)
-	}
-	return spec, err
 }

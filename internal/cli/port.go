@@ -25,7 +25,7 @@ func (a *app) portCommand() *cobra.Command {
 				return []string{strconv.Itoa(int(p.Port)), publishedAddress(p)}
 			})
 		}
-		port, err := parsePublished(strings.Join(args, ""))
+		port, err := parsePublish(strings.Join(args, ""))
 		if err != nil {
 			return err
 		}
@@ -46,8 +46,8 @@ func (a *app) portCommand() *cobra.Command {
 
 func publishedAddress(p client.Port) string { return "127.0.0.1:" + strconv.Itoa(int(p.HostPort)) }
 
-// parsePublished reads [HOSTPORT:]PORT. Without HOSTPORT, the node picks a free one.
-func parsePublished(text string) (client.Port, error) {
+// parsePublish reads [HOSTPORT:]PORT. Without HOSTPORT, the node picks a free one.
+func parsePublish(text string) (client.Port, error) {
 	outer, inner, both := strings.Cut(strings.TrimSpace(text), ":")
 	if !both {
 		outer, inner = "0", outer
