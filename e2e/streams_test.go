@@ -25,6 +25,15 @@ func noise(size int) []byte {
 	return data
 }
 
+func readNoise(r io.Reader, size int) error {
+	got := make([]byte, size)
+	_, err := io.ReadFull(r, got)
+	if err == nil && !bytes.Equal(got, noise(size)) {
+		err = errors.New("the bytes read differ from those sent")
+	}
+	return err
+}
+
 func TestAServerMaySpeakFirst(t *testing.T) {
 	eachUser(t, func(t *testing.T, u lab.User) {
 		h := lab.NewHost(t).TCP(25, func(c *lab.Conn) {
@@ -91,11 +100,8 @@ func TestBulkPassesBothWaysAtOnce(t *testing.T) {
 		h := lab.NewHost(t).TLS(443)
 		s := u.Sandbox(t, "--allow", h.Name)
 		conn := tls.Client(s.Connect(t, "tcp", h.NamePort(443)), lab.CA.ClientConfig(h.Name))
-		data, echo := noise(8<<20), make([]byte, 8<<20)
-		go func() { _, _ = conn.Write(data) }()
-		if n, err := io.ReadFull(conn, echo); !bytes.Equal(echo, data) {
-			t.Errorf("the echo differs: %d bytes, %v", n, err)
-		}
+		go func() { _, _ = conn.Write(noise(8 << 20)) }()
+		lab.Must(t, readNoise(conn, 8<<20))
 	})
 }
 

@@ -48,6 +48,8 @@ func wantEcho(t *testing.T, s *lab.Sandbox, network, address string) net.Conn {
 	return conn
 }
 
+func isReset(err error) bool { return errors.Is(err, syscall.ECONNRESET) }
+
 // wantReset opens a connection and sends first. It must end in a reset, with no byte received.
 func wantReset(t *testing.T, s *lab.Sandbox, address string, first []byte) {
 	t.Helper()
@@ -58,7 +60,7 @@ func wantReset(t *testing.T, s *lab.Sandbox, address string, first []byte) {
 			_, err = conn.Read(make([]byte, 1))
 		}
 	}
-	if !errors.Is(err, syscall.ECONNRESET) {
+	if !isReset(err) {
 		t.Errorf("connection to %s: got %v, want a reset", address, err)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -60,7 +59,7 @@ func runForAgent(argv []string) Result {
 // There Child returns args, and the test does its part and returns.
 func Self(t T, args ...string) []string {
 	test, _, _ := strings.Cut(t.Name(), "/")
-	return append([]string{filepath.Join(Dir, "bin", selfName), "-test.run=^" + test + "$", "--"}, args...)
+	return append([]string{Executable(), "-test.run=^" + test + "$", "--"}, args...)
 }
 
 // Child reports whether this process was started by Self, and with which arguments.

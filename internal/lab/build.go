@@ -13,9 +13,6 @@ import (
 	"sync"
 )
 
-// selfName is this program's copy in the lab, which every user may run.
-const selfName = "lab-self"
-
 // raceOptions spares every exit the race detector's pause of a second.
 const raceOptions = "atexit_sleep_ms=0"
 
@@ -28,6 +25,9 @@ func Race() bool {
 // Binary returns the path of the lab's Postern. It is also on PATH.
 func Binary() string { return filepath.Join(Dir, "bin", "postern") }
 
+// Executable returns the path of this program's copy in the lab, which every user may run.
+func Executable() string { return filepath.Join(Dir, "bin", "lab-self") }
+
 // prepare fills Dir with the programs that will run in the lab.
 func prepare(build []string) error {
 	gomod, err := exec.Command("go", "env", "GOMOD").Output()
@@ -37,7 +37,7 @@ func prepare(build []string) error {
 	Repo = filepath.Dir(strings.TrimSpace(string(gomod)))
 	bin := filepath.Join(Dir, "bin")
 	err = errors.Join(os.Chmod(Dir, 0o755), mkdirShared(bin), mkdirShared(filepath.Join(Dir, "race")),
-		copyProgram("/proc/self/exe", filepath.Join(bin, selfName)))
+		copyProgram("/proc/self/exe", Executable()))
 	if err != nil || len(build) == 0 {
 		return err
 	}

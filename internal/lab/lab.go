@@ -16,7 +16,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"syscall"
 )
@@ -147,7 +146,7 @@ func furnish() error {
 }
 
 func again(stage string, env ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(Dir, "bin", selfName), os.Args[1:]...)
+	cmd := exec.Command(Executable(), os.Args[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(append(os.Environ(), env...), stageVar+"="+stage, "GORACE="+raceOptions)
 	return cmd

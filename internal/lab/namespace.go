@@ -3,6 +3,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -50,6 +51,9 @@ func newNamespace() (*Namespace, error) {
 		return linkUp("lo")
 	})
 }
+
+// Path names the namespace to other programs, such as ip and nsenter.
+func (ns *Namespace) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), ns.handle) }
 
 // Do calls f on a thread in the namespace. Goroutines that f starts are not in it.
 func (ns *Namespace) Do(f func() error) error {

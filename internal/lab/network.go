@@ -128,7 +128,8 @@ func (ns *Namespace) join() error {
 func (ns *Namespace) routeBack(uplink netlink.Link) error {
 	return errors.Join(linkUp(uplink.Attrs().Name), ns.Do(func() error { return linkUp("eth0") }),
 		Internet.Do(func() error {
-			return netlink.RouteReplace(&netlink.Route{Dst: ipNet(single(ns.Addr)), LinkIndex: uplink.Attrs().Index})
+			return netlink.RouteReplace(&netlink.Route{Dst: ipNet(single(ns.Addr)), LinkIndex: uplink.Attrs().Index,
+				Scope: netlink.SCOPE_LINK})
 		}))
 }
 

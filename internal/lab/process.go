@@ -152,21 +152,22 @@ func (p *Process) Kill() Result {
 }
 
 // Descriptors counts the program's open descriptors.
-func (p *Process) Descriptors() int {
-	p.t.Helper()
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.Pid))
-	Must(p.t, err)
+func (p *Process) Descriptors() int { return Descriptors(p.Pid) }
+
+// Status is the function of that name, for the program.
+func (p *Process) Status(field string) int { return Status(p.Pid, field) }
+
+// Descriptors counts a process's open descriptors. One that has ended has none.
+func Descriptors(pid int) int {
+	entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 	return len(entries)
 }
 
-// Status returns a number from the program's /proc/PID/status, such as VmRSS or VmHWM in KiB.
-func (p *Process) Status(field string) (n int) {
-	p.t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid))
-	Must(p.t, err)
+// Status returns a number from /proc/PID/status, such as VmRSS or VmHWM in KiB, or else 0.
+func Status(pid int, field string) (n int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	_, value, _ := strings.Cut(string(status), "\n"+field+":")
-	_, err = fmt.Sscan(value, &n)
-	Must(p.t, err)
+	_, _ = fmt.Sscan(value, &n)
 	return n
 }
 
