@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -90,16 +89,11 @@ func (a *app) dockerRunCommand() *cobra.Command {
 	flags.StringVar(&choice.Project, "project", "", "inherit the rules of `PROJECT`")
 	flags.StringVar(&choice.Group, "group", "", "join `GROUP`, whose sandboxes reach each other by name")
 	podman := flags.Bool("podman", false, "run podman, not docker")
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if rules.configFile != "" || flags.Changed("node") {
-			return withHint(errors.New("--config and --node do not apply to one container"),
-				"give --config to postern serve, and --node to postern docker install")
+	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+		if flags.Changed("node") {
+			return withHint(errors.New("--node does not apply here: the engine's runtime has its own"), "give it to postern docker install")
 		}
-		spec, err := a.loadSpec(rules)
-		if err != nil {
-			return err
-		}
-		if choice.Network, err = json.Marshal(spec); err != nil {
+		if choice.Network, err = a.nodeRules(rules); err != nil {
 			return err
 		}
 		choice.Offline = rules.offline
@@ -132,7 +126,7 @@ func (a *app) dockerRuntimeCommand() *cobra.Command {
 		if err == nil {
 			err = runtime.Exec(cmd.Context(), args)
 		}
-		if oci.Args(args).Log(err) {
+		if err = fromNode(err); oci.Args(args).Log(err, hintOf(err)) {
 			return exit(1, nil)
 		}
 		return err
@@ -148,7 +142,7 @@ func (a *app) dockerHookCommand(name string, hook func(oci.Runtime, context.Cont
 			if err != nil {
 				return err
 			}
-			return hook(runtime, cmd.Context(), a.stdin)
+			return fromNode(hook(runtime, cmd.Context(), a.stdin))
 		},
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/node"
 	"github.com/postern-sh/postern/internal/serve"
 	"github.com/postern-sh/postern/policy"
 )
@@ -31,6 +32,7 @@ SIGHUP reloads the config. Sandboxes outlive a stop, with no network until the n
 	f.StringArrayVar(&opts.Listen, "listen", nil, "serve the API at `ADDRESS`: HOST:PORT, or a socket's path in place of the default one")
 	f.StringVar(&opts.TLSCert, "tls-cert", "", "the certificate `FILE` for TCP addresses, which need one unless on loopback")
 	f.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `FILE`")
+	f.StringVar(&opts.ProxyListen, "proxy-listen", "", "serve proxy-only sandboxes at `HOST:PORT` (default "+node.DefaultProxyAddress+", once there is one)")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		hostname, _ := os.Hostname() // a node needs no name

@@ -39,14 +39,14 @@ func Cgroup(t T) string {
 }
 
 // StartDocker starts Docker Engine, in a network namespace and directories of its own, with
-// Postern installed for the node at socket. It returns u as its client.
-func StartDocker(t T, u User, socket string) User {
+// Postern installed for the node that u finds. It returns u as its client.
+func StartDocker(t T, u User) User {
 	t.Helper()
 	NeedRoot(t)
 	Need(t, "dockerd", "docker", "containerd", "runc")
 	dir := TempDir(t)
 	config := File(t, "daemon.json", `{"iptables": false, "bridge": "none", "shutdown-timeout": 1, "deprecated-key-path": "`+dir+`/key.json"}`)
-	u.Run(t, "postern", "docker", "install", "--node", socket, "--file", config).OK(t)
+	u.Run(t, "postern", "docker", "install", "--file", config).OK(t)
 	u = u.With("DOCKER_HOST=unix://" + dir + "/docker.sock")
 
 	// Docker's state is quicker to make and to drop in memory, and its own mounts go with this one.

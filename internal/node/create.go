@@ -72,13 +72,18 @@ func (n *Node) create(ctx context.Context, c Caller, request client.CreateReques
 	}
 	defer s.mu.Unlock()
 	st := &state{record: r}
+	password := st.newProxyPassword()
 	if err = n.start(ctx, s, st, request.DryRun); err != nil || request.DryRun {
 		n.release(s, &r)
 	}
 	if err != nil {
 		return client.Sandbox{}, err
 	}
-	return n.describe(st), nil
+	view := n.describe(st)
+	if password != "" && !request.DryRun {
+		view.Proxy = n.proxy.url(st.Name, password)
+	}
+	return view, nil
 }
 
 // start makes the link before it stores the record. A crash between the two leaves a link that

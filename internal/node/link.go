@@ -26,6 +26,9 @@ func (n *Node) connect(s *sandbox, st *state) (err error) {
 		n.await(s)
 		return nil
 	case st.Kind == client.KindProxy:
+		if err := n.openProxy(); err != nil {
+			return err
+		}
 		return n.openGateway(st, gateway.Config{})
 	case !st.pinned():
 		return fail(client.CodeInvalid, "%.140q is not a kind of sandbox", st.Kind)

@@ -33,7 +33,9 @@ type Options struct {
 	Events *event.Log
 	// StateDir is where links are pinned, so that they outlive the process.
 	StateDir string
-	Getenv   func(string) string
+	// ProxyAddress, if set, replaces DefaultProxyAddress and is opened at once.
+	ProxyAddress string
+	Getenv       func(string) string
 	// Lone marks the node inside a postern run: it has that one sandbox, uses the user's own CA,
 	// and takes secrets from Getenv.
 	Lone bool
@@ -48,6 +50,7 @@ type Options struct {
 type Node struct {
 	opts   Options
 	engine *gateway.Engine
+	proxy  proxy
 
 	// sharing serialises the changes to shared.
 	sharing sync.Mutex
@@ -93,6 +96,7 @@ func (n *Node) Close() {
 		s.end()
 		s.mu.Unlock()
 	}
+	n.proxy.close()
 	n.engine.Close()
 }
 

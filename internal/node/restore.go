@@ -17,6 +17,11 @@ import (
 // Restore brings back the sandboxes of the node's last run, and removes what that run left behind.
 // Call it once, after the node's own ports are reserved and before the API answers.
 func (n *Node) Restore(ctx context.Context) error {
+	if n.opts.ProxyAddress != "" {
+		if err := n.openProxy(); err != nil {
+			return err
+		}
+	}
 	if err := stampFormat(ctx, n.opts.Local, localFormatKey); err != nil {
 		return err
 	}

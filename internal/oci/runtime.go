@@ -100,7 +100,7 @@ func (a Args) value(names ...string) string {
 
 // Log writes a failure where the engine asked for the runtime's log, and reports whether it did.
 // Docker shows its user the last error there, and nothing from stderr.
-func (a Args) Log(failure error) bool {
+func (a Args) Log(failure error, hint string) bool {
 	if a.value("--log-format") != "json" {
 		return false
 	}
@@ -109,8 +109,8 @@ func (a Args) Log(failure error) bool {
 		return false
 	}
 	message := "postern: " + failure.Error()
-	if refusal, ok := errors.AsType[*client.Error](failure); ok && refusal.Hint != "" {
-		message += " (" + refusal.Hint + ")"
+	if hint != "" {
+		message += " (" + hint + ")"
 	}
 	err = json.NewEncoder(file).Encode(map[string]any{"level": "error", "msg": message, "time": time.Now()})
 	return errors.Join(err, file.Close()) == nil

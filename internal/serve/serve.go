@@ -27,6 +27,7 @@ type Options struct {
 	// Listen holds paths of Unix sockets, and HOST:PORT.
 	Listen          []string
 	TLSCert, TLSKey string
+	ProxyListen     string
 	// LoadConfig reads the config file: at the start, and at each SIGHUP.
 	LoadConfig func() (policy.Config, error)
 	Log        *slog.Logger
@@ -62,7 +63,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 }
 
 func (d *daemon) open(ctx context.Context) error {
-	opts := node.Options{Name: d.Name, StateDir: d.StateDir, Getenv: os.Getenv, Log: d.Log}
+	opts := node.Options{Name: d.Name, StateDir: d.StateDir, ProxyAddress: d.ProxyListen, Getenv: os.Getenv, Log: d.Log}
 	var err error
 	if opts.Config, err = d.LoadConfig(); err != nil {
 		return err
