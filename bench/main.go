@@ -108,6 +108,7 @@ func selectRows(patterns string) []row {
 }
 
 func runRows(selected []row, o options, docs bool) (code int) {
+	lab.Root, lab.Plain = lab.Root.Attached(), lab.Plain.Attached()
 	var results []result
 	for _, r := range selected {
 		passed := lab.Do(r.name, func(t lab.T) {

@@ -45,7 +45,10 @@ func summarise(r row, contenders []contender, samples [][]sample) result {
 		}
 		s := score{Name: c.name, Value: median(values), CPU: median(cpus), Note: samples[i][len(values)-1].note}
 		if i > 0 {
-			s.Ratio, s.Low, s.High, s.Target = median(ratios), slices.Min(ratios), slices.Max(ratios), r.targets[c.name]
+			s.Ratio, s.Low, s.High = median(ratios), slices.Min(ratios), slices.Max(ratios)
+		}
+		if contenders[0].name == "postern" {
+			s.Target = r.targets[c.name]
 		}
 		out.Scores = append(out.Scores, s)
 	}

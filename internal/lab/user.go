@@ -22,8 +22,9 @@ type User struct {
 	// Home holds the user's XDG directories, and is where programs start. Runtime is XDG_RUNTIME_DIR.
 	Home, Runtime string
 
-	ns  *Namespace
-	env []string
+	ns       *Namespace
+	env      []string
+	attached bool
 }
 
 func addUsers() error {
@@ -105,12 +106,19 @@ func (u User) With(env ...string) User {
 	return u
 }
 
-// Command returns a command that the test may adjust before Launch. It leads a process group.
+// Attached returns the user with programs that stay in this process's session, instead of each
+// leading its own. They then share its terminal, and its slice of a kernel that schedules by session.
+func (u User) Attached() User {
+	u.attached = true
+	return u
+}
+
+// Command returns a command that the test may adjust before Launch.
 func (u User) Command(argv ...string) *exec.Cmd {
 	noteSources()
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env = u.Home, slices.Clone(u.env)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: !u.attached}
 	switch {
 	case u.ID == 0:
 	case RealRoot():

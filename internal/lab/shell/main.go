@@ -39,10 +39,9 @@ func run(t lab.T, user lab.User, argv []string) int {
 		fmt.Println("example.com, example.org, github.com, pypi.org and mirror.corp.example (private)")
 		fmt.Println("serve HTTP and HTTPS, and echo on port 7 over TCP and UDP.")
 	}
-	cmd := user.With(`PS1=lab\$ `).Command(argv...)
+	cmd := user.Attached().With(`PS1=lab\$ `).Command(argv...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.SysProcAttr.Setsid = false // The command keeps the terminal, and handles its interrupts.
-	signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Interrupts are the command's.
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatalf("%v", err)
 	}
