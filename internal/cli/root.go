@@ -23,6 +23,9 @@ type app struct {
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.runCommand(),
+		a.execCommand(),
+		a.doctorCommand(),
 		a.checkCommand(),
 		a.dockerCommand(),
 		a.policyCommand(),

@@ -242,6 +242,9 @@ func within(path, dir string) bool {
 
 // resolve returns an absolute path with no symlinks.
 func resolve(path string) (string, error) {
+	if path == "" {
+		return "", &fs.PathError{Op: "resolve", Err: fs.ErrNotExist} // and not the working directory
+	}
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return "", err
