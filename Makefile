@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env "PATH=$(PATH)"
 FUZZTIME ?= 10s
 
-.PHONY: build install tools test lint bench soak fuzz clean
+.PHONY: build install tools test test-worker lint bench soak fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o . ./cmd/...
@@ -18,12 +18,22 @@ tools:
 
 # LAB_STRICT makes a test fail where `go test` would skip it. Tests mostly wait, so more run than
 # there are cores.
-test: tools
+test: tools test-worker
 	$(AS_ROOT) LAB_STRICT=1 go test -race -count=1 -parallel 6 -timeout 12m $(ARGS) ./...
 
-lint: tools
+TYPESCRIPT := sdk/typescript
+
+$(TYPESCRIPT)/node_modules: $(TYPESCRIPT)/package-lock.json | tools
+	cd $(TYPESCRIPT) && npm ci --no-audit --no-fund && touch node_modules
+
+test-worker: $(TYPESCRIPT)/node_modules
+	cd $(TYPESCRIPT) && npm run build && npm run test:worker
+
+lint: tools $(TYPESCRIPT)/node_modules
 	go vet ./...
 	golangci-lint run ./...
+	GOOS=wasip1 GOARCH=wasm golangci-lint run ./policy/wasm
+	cd $(TYPESCRIPT) && npm run lint
 	shellcheck .ci/run .ci/install .ci/fuzz
 
 bench: tools

@@ -1,11 +1,6 @@
 package policy
 
-import (
-	"encoding/json"
-	"net"
-	"net/netip"
-	"strconv"
-)
+import "net/netip"
 
 // Proto is a transport protocol.
 type Proto uint8
@@ -92,39 +87,4 @@ type Request struct {
 	// Body is called only where the body decides. It returns it decoded, and fails if it is larger
 	// than MaxJudgedBody. With a nil Body the request is assumed to be the reading kind.
 	Body func() ([]byte, error)
-}
-
-// Refusal words a refusal for the program that was refused. Port 0 is left out.
-func Refusal(h Host, port uint16, v Verdict) string {
-	where := h.String()
-	if port != 0 {
-		where = net.JoinHostPort(where, strconv.Itoa(int(port)))
-	}
-	message := where + " is not allowed by the network policy"
-	switch v.Reason {
-	case ReasonReadOnly:
-		message = h.String() + " is read-only under the network policy"
-	case ReasonBadRequest:
-		message = "this request to " + message
-	case ReasonPrivate:
-		message += ": its address is private"
-	case ReasonNode:
-		message += ": it is the node itself"
-	case ReasonMetadata:
-		message += ": it is a cloud metadata service"
-	case ReasonNoName:
-		message += ": the traffic shows no host name"
-	case ReasonLimit:
-		message += ": the sandbox is past one of its limits"
-	}
-	if v.Detail != "" {
-		message += ": " + v.Detail
-	}
-	return message
-}
-
-// RefusalJSON returns the body of the 403 that carries message.
-func RefusalJSON(message string) []byte {
-	quoted, _ := json.Marshal(message) // a string always marshals
-	return []byte(`{"error":{"code":"permission_denied","message":` + string(quoted) + "}}\n")
 }

@@ -1,0 +1,5 @@
+// Wrangler and workerd import a .wasm file as a compiled module.
+declare module "*.wasm" {
+  const module: WebAssembly.Module;
+  export default module;
+}
