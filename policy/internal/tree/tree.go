@@ -86,11 +86,18 @@ func syntaxFault(file string, data []byte, err error) *Fault {
 	if load, ok := errors.AsType[*yaml.LoadError](err); ok {
 		fault.Line, fault.Message = load.Mark.Line, "not valid YAML or JSON: "+load.Message
 	}
-	lines := bytes.SplitN(data, []byte("\n"), fault.Line+1)
-	if fault.Line < 1 || fault.Line > len(lines) {
-		return fault
+	var line []byte
+	if lines := bytes.SplitN(data, []byte("\n"), fault.Line+1); fault.Line >= 1 && fault.Line <= len(lines) {
+		line = lines[fault.Line-1]
 	}
-	switch line := lines[fault.Line-1]; {
+	// The parser often trips a few lines after the cause, so some causes are sought in the whole file.
+	switch {
+	case bytes.Contains(line, []byte("```")):
+		fault.Hint = "remove the ``` lines"
+	case bytes.Contains(data, []byte("\u00a0")):
+		fault.Hint = "the file holds a no-break space (U+00A0): replace it with a plain one"
+	case bytes.HasPrefix(data, []byte("//")) || bytes.Contains(data, []byte(" //")) || bytes.Contains(data, []byte("\n//")):
+		fault.Hint = "a comment starts with #, not //"
 	case bytes.Contains(line, []byte("*")):
 		fault.Hint = `YAML reads a bare * as an alias: put the rule in quotes, as in "*.example.com"`
 	case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
@@ -166,7 +173,7 @@ func (v Value) Text() string {
 func (v Value) Choice(choices ...string) string {
 	word := strings.ToLower(v.Text())
 	if v.Present() && !slices.Contains(choices, word) {
-		v.Fail(fmt.Sprintf("%s cannot be %s", v.key, Quote(v.Text())), "write "+strings.Join(choices, " or "))
+		v.Fail(fmt.Sprintf("%s cannot be %s", v.key, Quote(v.Text())), "write "+strings.Replace(strings.Join(choices, " or "), " or ", ", ", max(0, len(choices)-2)))
 		return ""
 	}
 	return word
