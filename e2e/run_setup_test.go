@@ -48,7 +48,7 @@ func TestAFailedSetUpStepStopsTheCommand(t *testing.T) {
 			"close_range:error=ENOSYS":    "Linux 5.12",
 			"socketpair:error=EMFILE":     "socket pair",
 			"unshare:error=ENOMEM":        "namespace",
-			"sendto:error=EOPNOTSUPP":     "veth",
+			"sendto:error=EOPNOTSUPP":     "not supported",
 			"setns:error=EIO":             "link",
 			"listen:error=EIO":            "input/output",
 			"mount:error=EIO:when=1":      "/proc",

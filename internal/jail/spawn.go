@@ -106,6 +106,9 @@ func (s *spawner) forkIn(network int, request message, stdio []int) (int, error)
 	sys.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS
 	sys.Setpgid, sys.Foreground = request.has("group"), request.has("foreground")
 	sys.Setsid, sys.Setctty = request.has("session"), request.has("terminal")
+	if sys.Foreground {
+		sys.Ctty = stdio[0] // for Foreground the number is init's, and for Setctty the command's
+	}
 	attr := &syscall.ProcAttr{Env: request["env"], Sys: &sys}
 	if dir := request.get("dir"); unix.Access(dir, unix.X_OK) == nil {
 		attr.Dir = dir
