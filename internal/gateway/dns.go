@@ -197,5 +197,16 @@ func (g *Gateway) reportDNS(reply *dns.Msg, d decision) {
 		text := policy.Refusal(d.host(), 0, d.Verdict)
 		opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: text})
 	}
-	g.refusals.add(d, reply.Question[0].Qtype, g.engine.upstream.Load().resolver.Search())
+	qtype := reply.Question[0].Qtype
+	g.refusals.add(d, qtype, g.isAside(d.conn.Name, qtype), g.engine.upstream.Load().resolver.Search())
+}
+
+// isAside reports whether clients ask this in passing, and go on without it: an address's name to
+// print, or, as apt does, whether an allowed host has a service record.
+func (g *Gateway) isAside(name policy.Name, qtype uint16) bool {
+	host := string(name)
+	for strings.HasPrefix(host, "_") {
+		_, host, _ = strings.Cut(host, ".")
+	}
+	return qtype == dns.TypePTR || qtype == dns.TypeSRV && host != "" && host != string(name) && g.Policy().DecideName(policy.Name(host)).Allowed
 }

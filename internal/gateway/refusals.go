@@ -84,11 +84,11 @@ func (l *refusalLog) asked(name policy.Name, search []policy.Name, now time.Time
 	}
 }
 
-func (l *refusalLog) add(d decision, qtype uint16, search []policy.Name) {
+// add records a refusal. One that is aside is no blocked host.
+func (l *refusalLog) add(d decision, qtype uint16, aside bool, search []policy.Name) {
 	e := d.event(query{port: link.DNSPort, proto: d.conn.Proto})
 	e.Stage = event.DNS
-	// Tools look up the names of addresses to print them; nobody is trying to reach those.
-	e.Search = qtype == dns.TypePTR
+	e.Search = aside
 	if l.admit(&e, qtype, searchedFor(d.conn.Name, search)) {
 		l.record(e)
 	}
@@ -109,7 +109,7 @@ func (l *refusalLog) admit(e *event.Event, qtype uint16, bare policy.Name) bool 
 	if bare == "" || len(l.held) == maxRecent {
 		return true
 	}
-	if e.Search = find(l.bare, bare, now) != nil; e.Search {
+	if e.Search = e.Search || find(l.bare, bare, now) != nil; e.Search {
 		return true
 	}
 	l.held = append(l.held, *e)
