@@ -2,7 +2,6 @@ package trust
 
 import (
 	"cmp"
-	"crypto/rand"
 	"os"
 	"path/filepath"
 	"slices"
@@ -86,13 +85,12 @@ func (b *Bundle) javaStoreWith(stores []string) string {
 		return b.path(javaFile)
 	}
 	path := b.path("java-" + cacheKey(nil, stores) + ".p12")
-	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-		return path
+	if !exists(path) {
+		if data, err := javaStore(slices.Concat(host.readPEM([]string{b.path(pemFile)}), host.readJava(stores))); err == nil {
+			_ = createOnce(path, data, 0o644)
+		}
 	}
-	temp := path + "." + rand.Text()
-	data, err := javaStore(slices.Concat(host.readPEM([]string{b.path(pemFile)}), host.readJava(stores)))
-	if err != nil || writeFiles(b.Dir, map[string][]byte{filepath.Base(temp): data}) != nil || os.Rename(temp, path) != nil {
-		_ = os.Remove(temp)
+	if !exists(path) {
 		return b.path(javaFile)
 	}
 	return path

@@ -44,26 +44,27 @@ func readUserCA() (path string, data []byte, err error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return path, data, err
 	}
-	if err := createCA(path); err != nil {
+	ca, err := NewCA()
+	if err == nil {
+		err = createOnce(path, ca.Marshal(), 0o600)
+	}
+	if err != nil {
 		return "", nil, fmt.Errorf("make a CA: %w", err)
 	}
 	data, err = os.ReadFile(path)
 	return path, data, err
 }
 
-// createCA puts a whole file at path, unless another process gets there first.
-func createCA(path string) error {
-	ca, err := NewCA()
-	if err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".ca-*")
+// createOnce puts a whole file at path, unless another process gets there first. It never replaces
+// one, which that process may be using already.
+func createOnce(path string, data []byte, mode fs.FileMode) error {
+	f, err := os.CreateTemp(filepath.Dir(path), ".new-*")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(f.Name())
-	_, err = f.Write(ca.Marshal())
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	if err := os.Link(f.Name(), path); !errors.Is(err, fs.ErrExist) {
