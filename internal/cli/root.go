@@ -35,6 +35,7 @@ func (a *app) commands() []*cobra.Command {
 		a.allowCommand(), a.denyCommand(), a.revokeCommand(), a.updateCommand(),
 		a.serveCommand(), a.createCommand(), a.forkCommand(), a.rmCommand(),
 		a.projectCommand(), a.defaultsCommand(), a.secretCommand(), a.tokenCommand(),
+		a.caCommand(),
 		a.versionCommand(),
 	}
 }
