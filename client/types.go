@@ -2,6 +2,7 @@ package client
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/postern-sh/postern/internal/event"
@@ -170,6 +171,11 @@ type BlockedHost struct {
 	Allow  Rules  `json:"allow,omitempty" doc:"The same, as rules to merge."`
 }
 
+// AllowCommand returns the command line that applies a hint to a sandbox.
+func AllowCommand(sandbox, hint string) string {
+	return "postern allow " + sandbox + " " + strings.TrimPrefix(hint, "--allow ")
+}
+
 // An Overview gives a sandbox's totals.
 type Overview = event.Overview
 
@@ -196,4 +202,7 @@ type Question struct {
 	Protocol string    `json:"protocol,omitempty"`
 	Since    time.Time `json:"since"`
 	Count    int       `json:"count"`
+	Hint     string    `json:"hint,omitempty" doc:"The flags that would allow it."`
+	Allow    Rules     `json:"allow,omitempty" doc:"The same, as rules to merge."`
+	Deny     Rules     `json:"deny,omitempty" doc:"The rules to merge to deny its host."`
 }

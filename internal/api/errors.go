@@ -50,6 +50,9 @@ func failureOf(err error) *Failure {
 	return &Failure{client.Error{Code: client.CodeInternal, Message: err.Error()}}
 }
 
+// StatusOf returns the HTTP status with which the API would answer err.
+func StatusOf(err error) int { return failureOf(err).GetStatus() }
+
 // WriteError answers with err in the API's form.
 func WriteError(w http.ResponseWriter, err error) {
 	failure := failureOf(err)

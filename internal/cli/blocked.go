@@ -40,7 +40,7 @@ func blockedRows(sandbox string, blocked client.Blocked) (rows [][]string) {
 		if b.Passes {
 			note = "allowed now"
 		} else if b.Hint != "" {
-			note = "postern allow " + sandbox + " " + strings.TrimPrefix(b.Hint, "--allow ")
+			note = client.AllowCommand(sandbox, b.Hint)
 		}
 		rows = append(rows, []string{event.Target(b.Host, b.Port, b.Protocol), b.Reason, event.Times(b.Count), age(b.Last), note})
 	}

@@ -130,7 +130,7 @@ func (r *run) openHost(ctx context.Context, layers policy.Layers, report *runRep
 	r.control = filepath.Join(client.RuntimeDir(), "exec", strings.ToLower(rand.Text()[:12])+".sock")
 	opts := host.Options{
 		Name: r.name, Project: r.project, Group: r.group, Spec: layers.Sandbox, Config: layers.Node, Offline: layers.Offline,
-		Learn: r.learn != "", Record: report.record, Control: r.control,
+		Learn: r.learn != "", Record: report.record, Control: r.control, UI: r.announceDashboard(r.ui),
 	}
 	for _, text := range r.publish {
 		port, err := parsePublish(text)

@@ -33,10 +33,12 @@ SIGHUP reloads the config. Sandboxes outlive a stop, with no network until the n
 	f.StringVar(&opts.TLSCert, "tls-cert", "", "the certificate `FILE` for TCP addresses, which need one unless on loopback")
 	f.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `FILE`")
 	f.StringVar(&opts.ProxyListen, "proxy-listen", "", "serve proxy-only sandboxes at `HOST:PORT` (default "+node.DefaultProxyAddress+", once there is one)")
+	ui := f.Bool("ui", false, "also serve the dashboard on loopback, and print a link that signs in without a token")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		hostname, _ := os.Hostname() // a node needs no name
 		opts.Name, opts.Log = cmp.Or(opts.Name, hostname), slog.New(slog.NewTextHandler(a.stderr, nil))
+		opts.UI = a.announceDashboard(*ui)
 		opts.LoadConfig = func() (policy.Config, error) { return loadConfig(string(rules.configFile)) }
 		if opts.StateDir == "" && client.StateDir() == "" {
 			return withHint(errors.New("there is no home directory to keep state in"), "give --state DIR")
@@ -47,4 +49,12 @@ SIGHUP reloads the config. Sandboxes outlive a stop, with no network until the n
 		return fromNode(serve.Run(cmd.Context(), opts))
 	}
 	return cmd
+}
+
+// announceDashboard returns what prints the dashboard's link, or nil without --ui.
+func (a *app) announceDashboard(wanted bool) func(link string) {
+	if !wanted {
+		return nil
+	}
+	return func(link string) { a.notef("the dashboard is at %s (the link works once)", link) }
 }

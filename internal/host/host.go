@@ -21,6 +21,8 @@ type Options struct {
 	Publish []client.Port
 	// Record, unless nil, gets every event of the sandbox. It must not block.
 	Record func(event.Event)
+	// UI, unless nil, asks a lone run for the dashboard, and is given the link to it.
+	UI func(link string)
 	// Control is the socket through which postern exec enters the jail.
 	Control string
 }

@@ -17,8 +17,10 @@ import (
 	"github.com/postern-sh/postern/internal/event"
 	"github.com/postern-sh/postern/internal/link"
 	"github.com/postern-sh/postern/internal/node"
+	"github.com/postern-sh/postern/internal/portal"
 	"github.com/postern-sh/postern/internal/store"
 	"github.com/postern-sh/postern/internal/unixsock"
+	"github.com/postern-sh/postern/internal/web"
 	"github.com/postern-sh/postern/policy"
 )
 
@@ -30,6 +32,7 @@ type LoneHost struct {
 	node       *node.Node
 	listener   net.Listener
 	server     *http.Server
+	stopUI     func()
 	attachment *node.Attachment
 }
 
@@ -62,6 +65,7 @@ func (h *LoneHost) open(name string) (err error) {
 	}
 	records, ctx := new(store.Memory), context.Background()
 	opts := node.Options{Config: h.opts.Config, Local: records, Shared: records, Events: h.events, Getenv: os.Getenv, Lone: true, Learn: h.opts.Learn}
+	opts.Portal = portal.New
 	opts.Name, _ = os.Hostname() // only events show it
 	_, _ = rand.Read(opts.Key[:])
 	if h.node, err = node.Open(ctx, opts); err != nil {
@@ -83,9 +87,6 @@ func listen(name string) (net.Listener, error) {
 	}
 	return listener, err
 }
-
-// Node returns the node, for a dashboard to show.
-func (h *LoneHost) Node() *node.Node { return h.node }
 
 // Sandbox implements Host.
 func (h *LoneHost) Sandbox() client.Sandbox { return h.sandbox }
@@ -117,7 +118,10 @@ func (h *LoneHost) Attach(sockets *link.Sockets, inside link.Inside) (err error)
 	}
 	h.server = api.NewServer(api.Options{Node: h.node}, slog.New(slog.DiscardHandler))
 	go func() { _ = h.server.Serve(h.listener) }() // until Close
-	return nil
+	if h.opts.UI != nil {
+		h.stopUI, err = web.ServeLoopback(context.Background(), api.Options{Node: h.node}, h.opts.UI)
+	}
+	return err
 }
 
 // Removed implements Host.
@@ -130,6 +134,9 @@ func (h *LoneHost) Removed() <-chan struct{} {
 
 // Close implements Host.
 func (h *LoneHost) Close() {
+	if h.stopUI != nil {
+		h.stopUI()
+	}
 	if h.listener != nil {
 		_ = h.listener.Close()
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/event"
+	"github.com/postern-sh/postern/internal/gateway"
 	"github.com/postern-sh/postern/policy"
 )
 
@@ -86,7 +87,7 @@ func (n *Node) Blocked(c Caller, name string) (client.Blocked, error) {
 	}
 	if st.gateway != nil {
 		for _, q := range st.gateway.Questions() {
-			blocked.Questions = append(blocked.Questions, client.Question(q))
+			blocked.Questions = append(blocked.Questions, pose(st.policy, q))
 		}
 	}
 	return blocked, nil
@@ -95,15 +96,9 @@ func (n *Node) Blocked(c Caller, name string) (client.Blocked, error) {
 // advise adds to a refusal whether the policy still makes it, and what would allow it.
 func advise(p *policy.Policy, rules []policy.Rule, b event.BlockedHost) client.BlockedHost {
 	advice := client.BlockedHost{BlockedHost: b}
-	host, err := policy.ParseHost(b.Host)
+	conn, err := connTo(b.Host, b.Port, b.Protocol)
 	if err != nil {
 		return advice
-	}
-	conn := policy.Conn{Name: host.Name, Addr: host.Addr, Port: b.Port, Proto: policy.TCP}
-	for _, proto := range []policy.Proto{policy.UDP, policy.ICMP} {
-		if b.Protocol == proto.String() && (b.Port != 0 || proto == policy.ICMP) {
-			conn.Proto = proto
-		}
 	}
 	// A deny may have matched an address, which the summary does not keep.
 	denied := slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.Action == "deny" && r.Rule == b.Rule })
@@ -133,4 +128,26 @@ func passesNow(p *policy.Policy, conn policy.Conn, b event.BlockedHost) bool {
 		return p.Decide(conn).Allowed
 	}
 	return p.DecideRequest(policy.Request{Conn: conn, TLS: conn.Port == 443, Method: b.Method, Path: b.Path}).Allowed
+}
+
+// pose adds to a question the rules that answer it. They name its host, and never a whole set.
+func pose(p *policy.Policy, q gateway.Question) client.Question {
+	posed := client.Question{Host: q.Host, Port: q.Port, Protocol: q.Protocol, Since: q.Since, Count: q.Count}
+	conn, _ := connTo(q.Host, q.Port, q.Protocol) // the gateway has parsed it
+	if hint := p.Hint(conn, policy.ReasonPort); !hint.IsZero() {
+		posed.Hint, posed.Allow = hint.String(), layer{Spec: hint.Spec()}.native()
+		posed.Deny = layer{Spec: policy.Spec{Deny: []policy.Entry{{Target: hint.Allow.Target}}}}.native()
+	}
+	return posed
+}
+
+func connTo(host string, port uint16, protocol string) (policy.Conn, error) {
+	h, err := policy.ParseHost(host)
+	conn := policy.Conn{Name: h.Name, Addr: h.Addr, Port: port, Proto: policy.TCP}
+	for _, proto := range []policy.Proto{policy.UDP, policy.ICMP} {
+		if protocol == proto.String() && (port != 0 || proto == policy.ICMP) {
+			conn.Proto = proto
+		}
+	}
+	return conn, err
 }

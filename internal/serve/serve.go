@@ -16,7 +16,9 @@ import (
 	"github.com/postern-sh/postern/internal/api"
 	"github.com/postern-sh/postern/internal/event"
 	"github.com/postern-sh/postern/internal/node"
+	"github.com/postern-sh/postern/internal/portal"
 	"github.com/postern-sh/postern/internal/store"
+	"github.com/postern-sh/postern/internal/web"
 	"github.com/postern-sh/postern/policy"
 )
 
@@ -28,6 +30,8 @@ type Options struct {
 	Listen          []string
 	TLSCert, TLSKey string
 	ProxyListen     string
+	// UI, unless nil, asks for the dashboard on loopback, and is given the link to it.
+	UI func(link string)
 	// LoadConfig reads the config file: at the start, and at each SIGHUP.
 	LoadConfig func() (policy.Config, error)
 	Log        *slog.Logger
@@ -63,7 +67,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 }
 
 func (d *daemon) open(ctx context.Context) error {
-	opts := node.Options{Name: d.Name, StateDir: d.StateDir, ProxyAddress: d.ProxyListen, Getenv: os.Getenv, Log: d.Log}
+	opts := node.Options{Name: d.Name, StateDir: d.StateDir, ProxyAddress: d.ProxyListen, Getenv: os.Getenv, Portal: portal.New, Log: d.Log}
 	var err error
 	if opts.Config, err = d.LoadConfig(); err != nil {
 		return err
@@ -104,7 +108,16 @@ func (d *daemon) openState(opts *node.Options) error {
 }
 
 func (d *daemon) serve(ctx context.Context, listeners []net.Listener, signals <-chan os.Signal) error {
-	server := api.NewServer(api.Options{Node: d.node}, d.Log)
+	opts := api.Options{Node: d.node}
+	if d.UI != nil {
+		stop, err := web.ServeLoopback(ctx, opts, d.UI)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	opts.Dashboard = web.New(opts)
+	server := api.NewServer(opts, d.Log)
 	defer api.Stop(server)
 	failed := make(chan error, len(listeners))
 	for _, listener := range listeners {

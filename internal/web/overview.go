@@ -1,0 +1,141 @@
+package web
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/event"
+)
+
+const (
+	sandboxesPerPage = 50
+	// maxAsking bounds the sandboxes whose questions the overview spells out.
+	maxAsking = 8
+	// maxEvents is as many as anyone reads on a page. The CLI and the API page through the rest.
+	maxEvents = 100
+)
+
+type overview struct {
+	Search      string
+	BlockedOnly bool
+
+	Sandboxes, Blocking, Questions int
+	Totals                         client.Overview
+	Asking                         []offer
+	Projects                       []project
+
+	Found, From, To int
+	Previous, Next  string
+}
+
+type project struct {
+	Name      string
+	Total     int
+	Sandboxes []client.Sandbox
+}
+
+func overviewPage(v *visit) (view, error) {
+	all, err := v.api.Sandboxes(v.ctx, client.Filter{})
+	if err != nil {
+		return view{}, err
+	}
+	if v.node.Lone && len(all) == 1 {
+		return view{redirect: "/sandboxes/" + all[0].Name}, nil
+	}
+	query := v.URL.Query()
+	o := &overview{Search: strings.TrimSpace(query.Get("q")), BlockedOnly: query.Has("blocked")}
+	o.addUp(all)
+	o.listQuestions(v, all)
+	o.paginate(slices.DeleteFunc(all, o.leavesOut), query)
+	return view{template: "overview", Title: waiting(o.Questions) + "Sandboxes", Section: "sandboxes", Data: o}, nil
+}
+
+// waiting marks the title, so that a question is seen from another tab.
+func waiting(questions int) string {
+	if questions == 0 {
+		return ""
+	}
+	return "(" + strconv.Itoa(questions) + ") "
+}
+
+func (o *overview) addUp(all []client.Sandbox) {
+	traffic := map[int64]event.Minute{}
+	for _, s := range all {
+		o.Sandboxes++
+		o.Blocking += min(s.Activity.BlockedHosts, 1)
+		o.Questions += s.Questions
+		o.Totals.Allowed += s.Activity.Allowed
+		o.Totals.Refused += s.Activity.Refused
+		sumTraffic(traffic, s.Activity.Traffic)
+	}
+	o.Totals.Traffic = slices.SortedFunc(maps.Values(traffic), func(a, b event.Minute) int { return cmp.Compare(a.Start, b.Start) })
+}
+
+func (o *overview) listQuestions(v *visit, all []client.Sandbox) {
+	asked := 0
+	for _, s := range all {
+		if s.Questions > 0 && asked < maxAsking {
+			asked++
+			blocked, _ := v.api.Blocked(v.ctx, s.Name) // one that has just gone has no question
+			o.Asking = append(o.Asking, questionOffers(v, s, blocked.Questions)...)
+		}
+	}
+}
+
+func (o *overview) leavesOut(s client.Sandbox) bool {
+	search := strings.ToLower(o.Search)
+	found := slices.ContainsFunc([]string{s.Name, s.Project, s.Group, s.Node}, func(name string) bool { return strings.Contains(name, search) })
+	return !found || o.BlockedOnly && s.Activity.BlockedHosts == 0 && s.Questions == 0
+}
+
+func (o *overview) paginate(found []client.Sandbox, query url.Values) {
+	// Those with no project come last.
+	slices.SortStableFunc(found, func(a, b client.Sandbox) int { return cmp.Compare(cmp.Or(a.Project, "~"), cmp.Or(b.Project, "~")) })
+	page, _ := strconv.Atoi(query.Get("page"))
+	page = max(min(page, (len(found)+sandboxesPerPage-1)/sandboxesPerPage), 1)
+	o.Found, o.From, o.To = len(found), (page-1)*sandboxesPerPage+1, min(page*sandboxesPerPage, len(found))
+	link := func(page int) string {
+		query.Set("page", strconv.Itoa(page))
+		return "/?" + query.Encode()
+	}
+	if page > 1 {
+		o.Previous = link(page - 1)
+	}
+	if o.To < o.Found {
+		o.Next = link(page + 1)
+	}
+	totals := map[string]int{}
+	for _, s := range found {
+		totals[s.Project]++
+	}
+	for _, s := range found[o.From-1 : o.To] {
+		if len(o.Projects) == 0 || o.Projects[len(o.Projects)-1].Name != s.Project {
+			o.Projects = append(o.Projects, project{Name: s.Project, Total: totals[s.Project]})
+		}
+		last := &o.Projects[len(o.Projects)-1]
+		last.Sandboxes = append(last.Sandboxes, s)
+	}
+}
+
+type eventList struct {
+	Query  client.EventQuery
+	Events []*client.Event
+}
+
+func eventsPage(v *visit) (view, error) {
+	query := v.URL.Query()
+	list := eventList{Query: client.EventQuery{
+		Sandbox: strings.TrimSpace(query.Get("sandbox")), Project: strings.TrimSpace(query.Get("project")),
+		Refused: query.Has("refused"), Last: true, Limit: maxEvents,
+	}}
+	page, err := v.api.Events(v.ctx, list.Query)
+	for i := range slices.Backward(page.Events) {
+		list.Events = append(list.Events, &page.Events[i])
+	}
+	return view{template: "events", Title: "Events", Section: "events", Data: list}, err
+}

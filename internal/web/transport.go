@@ -1,0 +1,52 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+
+	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/api"
+	"github.com/postern-sh/postern/internal/node"
+)
+
+// newClient returns a client of the API in this process: for the node's owner, or else for a token.
+func (d *Dashboard) newClient(token string, owner bool) *client.Client {
+	c, _ := client.New("http://localhost", client.Options{Token: token, Transport: inProcess{d.api(), owner}}) // the address is valid
+	return c
+}
+
+// inProcess carries a request straight to a handler. It cannot carry a stream.
+type inProcess struct {
+	handler http.Handler
+	owner   bool
+}
+
+func (t inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
+	// None of the browser's context is passed on. It names the connection, and on the node's Unix
+	// socket that would make anyone the owner.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer context.AfterFunc(r.Context(), cancel)()
+	if t.owner {
+		ctx = api.WithCaller(ctx, node.Owner())
+	}
+	r = r.Clone(ctx)
+	if r.Body == nil {
+		r.Body = http.NoBody
+	}
+	w := &recorder{header: http.Header{}, status: http.StatusOK}
+	t.handler.ServeHTTP(w, r)
+	return &http.Response{StatusCode: w.status, Status: http.StatusText(w.status), Header: w.header, Body: io.NopCloser(&w.Buffer)}, nil
+}
+
+type recorder struct {
+	bytes.Buffer
+	header http.Header
+	status int
+}
+
+func (w *recorder) Header() http.Header { return w.header }
+
+func (w *recorder) WriteHeader(status int) { w.status = status }
