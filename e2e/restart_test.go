@@ -24,7 +24,7 @@ func TestSandboxesOutliveTheNode(t *testing.T) {
 	h, address := echoHost(t)
 	refused, _ := echoHost(t)
 	box, adopted := n.Box("box", "--group", "task"), lab.NewNamespace(t)
-	n.CLI("create", "db", "--group", "task", "--netns", adopted.Path).OK(t)
+	n.CLI("create", "db", "--group", "task", "--netns", adopted.Path()).OK(t)
 	n.CLI("allow", "box", address).OK(t)
 	go lab.Accept(n.Enter("db").Listen(t, "127.0.0.1:5432"), lab.Echo)
 	published := strings.TrimSpace(n.CLI("port", "db", "5432").OK(t))
