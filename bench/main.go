@@ -22,6 +22,7 @@ func rows() []row {
 		trafficRows(),
 		memoryRows(),
 		commandRows(),
+		nodeRows(),
 	)
 }
 

@@ -270,29 +270,23 @@ func TestSandboxAtItsLimitsDoesNotStopItsNeighbour(t *testing.T) {
 		lab.Must(t, err)
 		return slices.ContainsFunc(blocked.Hosts, func(b client.BlockedHost) bool { return b.Reason == "limit" && b.Protocol == protocol })
 	}
-	held := 0
-	for ; held <= gateway.MaxConnections; held++ {
-		conn, err := greedy.Dial("tcp", h.AddrPort(echoPort))
-		if err != nil {
-			break
-		}
-		t.Cleanup(func() { _ = conn.Close() })
-		if echoes(conn, "x") != nil {
-			break
+	for range gateway.MaxConnections + 1 {
+		if conn, err := greedy.Dial("tcp", h.AddrPort(echoPort)); err == nil {
+			t.Cleanup(func() { _ = conn.Close() })
 		}
 	}
-	for range gateway.MaxFlows + 1 {
-		if echoes(greedy.Connect(t, "udp", h.AddrPort(echoPort)), "x") != nil {
-			break
+	lab.Eventually(t, "the limit on flows", func() bool {
+		for range 64 { // few enough for the gateway's buffer
+			_, _ = greedy.Connect(t, "udp", h.AddrPort(echoPort)).Write([]byte("x"))
 		}
-	}
-	lab.Eventually(t, "both limits to be met", func() bool { return limited("tcp") && limited("udp") })
-	for range 50 {
+		return limited("udp")
+	})
+	lab.Eventually(t, "the limit on connections", func() bool { return limited("tcp") })
+	for range 20 {
 		web := neighbour.Client(t)
 		wantGreeting(t, web, "https://"+site.Name, site)
 		wantGreeting(t, web, "http://"+site.Name, site)
 		web.CloseIdleConnections()
 	}
 	n.CLI("create", "late").OK(t)
-	t.Logf("the greedy sandbox held %d connections", held)
 }

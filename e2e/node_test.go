@@ -33,7 +33,7 @@ func TestLoneRunIsChangedFromAnotherTerminal(t *testing.T) {
 		name := listed[0].Name
 		follower := u.Start(t, "postern", "events", "-f", name)
 		wantClosedTo(t, s.Namespace, h)
-		follower.WaitFor("refused " + h.Name)
+		follower.WaitFor("refused dns:" + h.Name)
 		wantOutput(t, u.Run(t, "postern", "blocked", name), 0, "postern allow "+name+" "+h.Name)
 
 		u.Run(t, "postern", "allow", name, address).OK(t)
@@ -57,7 +57,7 @@ func TestWaysInIgnoreEgressRules(t *testing.T) {
 	n := lab.Root.Serve(t, "--listen", "127.0.0.1:0")
 	server := n.Box("server", "--offline")
 	go lab.Accept(server.Listen(t, "127.0.0.1:3000"), lab.Echo)
-	published := strings.TrimSpace(n.CLI("port", "server", "3000").OK(t))
+	published := strings.TrimSpace(n.CLI("port", "server", "0:3000").OK(t))
 	liveStream(t, lab.Node, published)
 
 	token := strings.TrimSpace(n.CLI("token", "create", "--scope", "sandbox.operate").OK(t))
@@ -96,7 +96,7 @@ func TestNoSandboxReachesAPublishedPortOrTheAPI(t *testing.T) {
 	plain := lab.Node.Listen(t, "127.0.0.1:0")
 	go lab.Accept(plain, lab.Echo)
 	portOf := func(address string) string { return strings.TrimSpace(address[strings.LastIndexByte(address, ':')+1:]) }
-	published, api, service := portOf(n.CLI("port", "server", "3000").OK(t)), portOf(n.URL()), portOf(plain.Addr().String())
+	published, api, service := portOf(n.CLI("port", "server", "0:3000").OK(t)), portOf(n.URL()), portOf(plain.Addr().String())
 	box := n.Box("box", "--unrestricted", "--host-port", published+","+api+","+service)
 	liveStream(t, box, "127.0.0.1:"+service) // host ports work, but for those two
 	for _, host := range []string{"127.0.0.1", "192.0.0.1", lab.Node.Addr.String()} {

@@ -27,7 +27,7 @@ func TestSandboxesOutliveTheNode(t *testing.T) {
 	n.CLI("create", "db", "--group", "task", "--netns", adopted.Path()).OK(t)
 	n.CLI("allow", "box", address).OK(t)
 	go lab.Accept(n.Enter("db").Listen(t, "127.0.0.1:5432"), lab.Echo)
-	published := strings.TrimSpace(n.CLI("port", "db", "5432").OK(t))
+	published := strings.TrimSpace(n.CLI("port", "db", "0:5432").OK(t))
 	wantClosedTo(t, box, refused)
 	for _, stop := range []func() lab.Result{func() lab.Result { return n.Postern.Stop() }, func() lab.Result { return n.Postern.Kill() }} {
 		stream := liveStream(t, box, address)
@@ -167,7 +167,7 @@ func TestRunOnANodeOutlivesItsRestart(t *testing.T) {
 		n := u.Serve(t)
 		h, address := echoHost(t)
 		n.CLI("project", "set", "web").OK(t)
-		kept := n.User.Sandbox(t, "--node", n.Socket(), "--name", "kept", "--project", "web", "--publish", "3000")
+		kept := n.User.Sandbox(t, "--node", n.Socket(), "--name", "kept", "--project", "web", "--publish", "0:3000")
 		dying := n.User.Sandbox(t, "--node", n.Socket(), "--name", "dying")
 		go lab.Accept(kept.Listen(t, "127.0.0.1:3000"), lab.Echo)
 		wantClosedTo(t, kept.Namespace, h)

@@ -137,9 +137,6 @@ func (r *run) openHost(ctx context.Context, layers policy.Layers, report *runRep
 		if err != nil {
 			return fmt.Errorf("--publish: %w", err)
 		}
-		if !strings.Contains(text, ":") { // a script needs to know the port beforehand
-			port.HostPort = port.Port
-		}
 		opts.Publish = append(opts.Publish, port)
 	}
 	if r.node == "" {

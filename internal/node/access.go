@@ -88,7 +88,7 @@ func (c Caller) mayGrant(before, after policy.Spec) error {
 
 // mayJoin keeps a token from reaching into another project through a group.
 func (c Caller) mayJoin(g *group, name, project string) error {
-	if c.Can(client.ScopeAdmin) || g.projects[project] == g.size {
+	if c.Can(client.ScopeAdmin) || g.projects[project] == len(g.all) {
 		return nil
 	}
 	return fail(client.CodePermissionDenied, "only admin may join the group %s, which has another project's sandboxes", name)

@@ -179,7 +179,13 @@ func (r *record) checkSizes() error {
 
 // Remove removes a sandbox and cuts its connections. Its events stay.
 func (n *Node) Remove(ctx context.Context, c Caller, name string, match Match) error {
-	return n.locked(c, name, match, func(s *sandbox, st state) error { return n.remove(ctx, s, &st.record) })
+	var group string
+	err := n.locked(c, name, match, func(s *sandbox, st state) error {
+		group = st.Group
+		return n.remove(ctx, s, &st.record)
+	})
+	n.regroup(group)
+	return err
 }
 
 // remove deletes the record first. A crash after that leaves a link that the next start removes.

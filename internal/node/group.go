@@ -12,7 +12,7 @@ import (
 // A group is sandboxes that reach each other by name. It lasts as long as it has one.
 // Node.mu guards it.
 type group struct {
-	size     int
+	all      []*sandbox
 	projects map[string]int // how many members each has
 	// members may hold several for an alias, as for the replicas of a service. The oldest answers.
 	members map[policy.Name][]*sandbox
@@ -66,7 +66,7 @@ func (n *Node) join(c Caller, s *sandbox, r *record) error {
 	if err := c.mayJoin(g, r.Group, r.Project); err != nil {
 		return err
 	}
-	g.size++
+	g.all = append(g.all, s)
 	g.projects[r.Project]++
 	for _, name := range r.peerNames() {
 		g.members[name] = append(g.members[name], s)
@@ -85,13 +85,28 @@ func (n *Node) release(s *sandbox, r *record) {
 		return
 	}
 	g.projects[r.Project]--
+	leaving := func(member *sandbox) bool { return member == s }
 	for _, name := range r.peerNames() {
-		if g.members[name] = slices.DeleteFunc(g.members[name], func(m *sandbox) bool { return m == s }); len(g.members[name]) == 0 {
+		if g.members[name] = slices.DeleteFunc(g.members[name], leaving); len(g.members[name]) == 0 {
 			delete(g.members, name)
 		}
 	}
-	if g.size--; g.size == 0 {
+	if g.all = slices.DeleteFunc(g.all, leaving); len(g.all) == 0 {
 		delete(n.groups, r.Group)
+	}
+}
+
+// regroup cuts the streams that a group's members have open to one that has left. It takes their
+// locks, so the caller must hold no sandbox's.
+func (n *Node) regroup(group string) {
+	var members []*sandbox
+	n.mu.RLock()
+	if g := n.groups[group]; g != nil {
+		members = slices.Clone(g.all)
+	}
+	n.mu.RUnlock()
+	for _, s := range members {
+		_, _ = s.with(nil, func(_ *sandbox, st state) error { return st.enforce() }) // the same policy opens nothing, so cannot fail
 	}
 }
 

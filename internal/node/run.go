@@ -78,9 +78,12 @@ func (n *Node) Attach(c Caller, name string, sockets *link.Sockets, inside link.
 
 // Close removes the sandbox, unless it has ended already. No event follows it.
 func (a *Attachment) Close() {
+	var group string
 	_, err := a.sandbox.with(nil, func(s *sandbox, st state) error {
+		group = st.Group
 		return a.node.remove(context.Background(), s, &st.record)
 	})
+	a.node.regroup(group)
 	if err != nil {
 		a.node.opts.Log.Error("cannot remove the sandbox of a run that has ended", "sandbox", a.sandbox.name, "cause", err)
 	}
