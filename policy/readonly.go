@@ -29,9 +29,9 @@ func notReading(r Request) string {
 		return noWrites
 	}
 	switch r.Method {
-	case "GET", "HEAD", "OPTIONS":
+	case "GET", "HEAD", "OPTIONS": //nolint:usestdlibvars // net/http would swell the WebAssembly build
 		return ""
-	case "POST":
+	case "POST": //nolint:usestdlibvars // as above
 		return notReadingPost(r)
 	}
 	return noWrites

@@ -27,8 +27,8 @@ The exit status is 0 if all are allowed, 1 if any is refused, and 2 for invalid 
 	rules, asJSON := addRuleFlags(cmd), addJSONFlag(cmd)
 	var address netip.Addr
 	cmd.Flags().TextVar(&address, "address", netip.Addr{}, "the `IP` address that names resolve to (default a public one)")
-	cmd.RunE = func(_ *cobra.Command, targets []string) error {
-		p, err := a.compile(rules)
+	cmd.RunE = func(cmd *cobra.Command, targets []string) error {
+		p, err := a.compile(cmd.Context(), rules)
 		if err != nil {
 			return exit(2, err)
 		}

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/postern-sh/postern/policy"
@@ -14,8 +16,8 @@ func (a *app) policyCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	rules, asJSON := addRuleFlags(cmd), addJSONFlag(cmd)
-	cmd.RunE = func(*cobra.Command, []string) error {
-		p, err := a.compile(rules)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		p, err := a.compile(cmd.Context(), rules)
 		if err != nil {
 			return err
 		}
@@ -31,12 +33,21 @@ func (a *app) policyCommand() *cobra.Command {
 }
 
 // compile returns the policy that a sandbox with these flags would get.
-func (a *app) compile(rules *ruleFlags) (*policy.Policy, error) {
-	layers, err := a.loadLayers(rules)
+func (a *app) compile(ctx context.Context, rules *ruleFlags) (*policy.Policy, error) {
+	layers, err := a.layersInForce(ctx, rules)
 	if err != nil {
 		return nil, err
 	}
 	return policy.Compile(layers)
+}
+
+// layersInForce is loadLayers, with the config of --node unless --config gives one.
+func (a *app) layersInForce(ctx context.Context, rules *ruleFlags) (policy.Layers, error) {
+	layers, err := a.loadLayers(rules)
+	if err == nil && a.node != "" && rules.configFile == "" {
+		layers.Node, err = a.nodeConfig(ctx)
+	}
+	return layers, err
 }
 
 // printRules prints effective rules with their origins.

@@ -19,8 +19,8 @@ func (a *app) setsCommand() *cobra.Command {
 	}
 	rules.addConfigFlag(cmd)
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		layers, err := a.loadLayers(rules)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		layers, err := a.layersInForce(cmd.Context(), rules)
 		switch {
 		case err != nil:
 			return err

@@ -101,6 +101,12 @@ func TestErrorsSpeakTheUsersFormat(t *testing.T) {
 	}
 }
 
+func TestLargeKeysBesideThePolicyAreIgnored(t *testing.T) {
+	if got := asJSON(parse(t, `{"script": "`+strings.Repeat("x", 4<<20)+`", "allow_internet_access": false}`)); got != `{"deny":["*"]}` {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestE2BSaysOnceWhereItDiffers(t *testing.T) {
 	s := parse(t, `network: {allowOut: [a.test, b.test, 10.0.0.1, 10.0.0.2], denyOut: [203.0.113.1, 203.0.113.2]}`)
 	if len(s.Notes) != 2 || !strings.Contains(s.Notes[0], "stay closed") || !strings.Contains(s.Notes[1], "stays refused") {

@@ -36,19 +36,20 @@ type Fault struct {
 type document struct {
 	file   string
 	fault  *Fault
-	budget int // bytes and values left to visit; aliases can make a small document vast
+	budget int // bytes left to read through aliases, which can make a small document vast
 }
 
 // A Value is one value of a document. One that is absent reads like null.
 type Value struct {
-	doc  *document
-	node *yaml.Node
-	key  string // the nearest key above, for messages
+	doc   *document
+	node  *yaml.Node
+	key   string // the nearest key above, for messages
+	alias bool   // it is reached through an alias
 }
 
 // Parse returns the root of the one document in data.
 func Parse(file string, data []byte) Value {
-	root := Value{doc: &document{file: file, budget: 2 * MaxSize}, key: "the top level"}
+	root := Value{doc: &document{file: file, budget: MaxSize}, key: "the top level"}
 	switch {
 	case len(data) > MaxSize:
 		root.Fail("the file is larger than the limit of 8 MiB", "")
@@ -107,11 +108,15 @@ func syntaxFault(file string, data []byte, err error) *Fault {
 }
 
 func (v Value) child(node *yaml.Node, key string) Value {
+	alias := v.alias
 	if node.Kind == yaml.AliasNode {
-		node = node.Alias
+		node, alias = node.Alias, true
 	}
-	child := Value{v.doc, node, key}
-	if v.doc.budget -= 8 + len(node.Value); v.doc.budget < 0 {
+	child := Value{v.doc, node, key, alias}
+	if alias {
+		v.doc.budget -= 8 + len(node.Value) // an empty value takes memory too
+	}
+	if v.doc.budget < 0 {
 		child.Fail("the file is too large with its aliases expanded", "")
 	}
 	if node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") {
