@@ -142,6 +142,11 @@ func (o Options) connect(sandbox int) error {
 	if o.Tap {
 		return v.AddTap()
 	}
+	if o.Netns == "" {
+		if err := InNamespace(sandbox, func() error { return unprivilege(v.proc) }); err != nil {
+			return err
+		}
+	}
 	return o.introduce(sandbox)
 }
 

@@ -22,8 +22,10 @@ func loopback() netlink.Link {
 
 // Unprivilege lets every program in the calling thread's namespace bind low ports and ping. A
 // confined command has no capability over its network, even as root.
-func Unprivilege() error {
-	if err := Sysctl("ipv4/ip_unprivileged_port_start", "0"); err != nil {
+func Unprivilege() error { return unprivilege("") }
+
+func unprivilege(proc string) error {
+	if err := sysctl(proc, "ipv4/ip_unprivileged_port_start", "0"); err != nil {
 		return err
 	}
 	// Both ends of the range must be groups that exist in this user namespace.
@@ -36,5 +38,5 @@ func Unprivilege() error {
 		return fmt.Errorf("read the map of groups: %w", err)
 	}
 	const highest = 1<<31 - 1 // the most that older kernels take
-	return Sysctl("ipv4/ping_group_range", fmt.Sprint(first, min(first+size-1, highest)))
+	return sysctl(proc, "ipv4/ping_group_range", fmt.Sprint(first, min(first+size-1, highest)))
 }
