@@ -77,6 +77,7 @@ func execInNamespace(ctx context.Context, c *client.Client, sandbox client.Sandb
 	if err != nil {
 		return 0, err
 	}
+	defer j.ShareInterrupt()
 	defer j.Close()
 	command, err := confinement{sandbox: sandbox, ca: ca, view: jail.View{Private: []string{info.StateDir}}}.apply(j, args)
 	if err != nil {

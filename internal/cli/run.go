@@ -103,6 +103,7 @@ func (r *run) run(ctx context.Context, args []string) (status int, err error) {
 	if r.jail, err = jail.Start(kind); err != nil {
 		return 0, err
 	}
+	defer r.jail.ShareInterrupt()
 	defer r.jail.Close()
 
 	layers, err := r.loadLayers(r.rules)

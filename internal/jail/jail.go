@@ -40,7 +40,8 @@ const (
 
 // A Jail is Postern's hold on one init, and so on every process of a sandbox.
 type Jail struct {
-	kind Kind
+	kind        Kind
+	interrupted bool // Ctrl-C ended the main command
 
 	forked  chan struct{} // closed once forkErr is set
 	forkErr error

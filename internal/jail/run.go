@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -53,7 +54,18 @@ func (j *Jail) Run(c Command) (int, error) {
 	if err != nil {
 		return 0, explain(err)
 	}
+	j.interrupted = s.ownGroup && s.fatal == unix.SIGINT && !s.passedInterrupt.Load()
 	return status, nil
+}
+
+// ShareInterrupt does not return if Ctrl-C ended the main command. The key reached the command's
+// group alone; a script that started Postern stops only if it gets the signal too, and sees Postern
+// die of it.
+func (j *Jail) ShareInterrupt() {
+	if j.interrupted {
+		signal.Reset(unix.SIGINT)
+		raise(unix.SIGINT)
+	}
 }
 
 // descriptor is f.Fd without its side effect, which is to make the file blocking for all who share it.
@@ -69,6 +81,9 @@ func descriptor(f syscall.Conn) int {
 type session struct {
 	terminal int
 	ownGroup bool // the command is a job of its own on Postern's terminal
+
+	fatal           unix.Signal // what ended the command, if a signal did
+	passedInterrupt atomic.Bool // Postern got a SIGINT itself
 
 	mu   sync.Mutex // orders come from two goroutines
 	wire *wire
@@ -89,6 +104,7 @@ func (s *session) run(c Command, request message) (int, error) {
 			return 0, err
 		}
 		if news.get("op") != opStopped {
+			s.fatal = unix.Signal(news.getInt("signal"))
 			return news.getInt("status"), news.failure()
 		}
 		if s.ownGroup {
@@ -102,6 +118,7 @@ func (s *session) passSignals(signals <-chan os.Signal, done <-chan struct{}) {
 		select {
 		case caught := <-signals:
 			if number, ok := caught.(unix.Signal); ok {
+				s.passedInterrupt.CompareAndSwap(false, number == unix.SIGINT)
 				s.order(message{"op": {opSignal}}.withInt("signal", int(number)))
 			}
 		case <-done:
@@ -115,9 +132,9 @@ func (s *session) passSignals(signals <-chan os.Signal, done <-chan struct{}) {
 func (s *session) stopWith(signal unix.Signal) {
 	switch {
 	case signal != unix.SIGTTIN && signal != unix.SIGTTOU:
-		suspend(unix.SIGTSTP)
+		raise(unix.SIGTSTP)
 	case !inForeground(s.terminal):
-		suspend(signal)
+		raise(signal)
 	default:
 		// `fg` gave Postern the terminal while the command ran, and the command now wants it.
 	}

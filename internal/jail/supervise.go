@@ -166,7 +166,7 @@ func statusMessage(status unix.WaitStatus) message {
 	case status.Stopped():
 		return message{"op": {opStopped}}.withInt("signal", int(status.StopSignal()))
 	case status.Signaled():
-		return message{"op": {opExited}}.withInt("status", statusSignalled+int(status.Signal()))
+		return message{"op": {opExited}}.withInt("status", statusSignalled+int(status.Signal())).withInt("signal", int(status.Signal()))
 	default:
 		return message{"op": {opExited}}.withInt("status", status.ExitStatus())
 	}

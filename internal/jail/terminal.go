@@ -35,9 +35,9 @@ func reclaimTerminal(terminal int) {
 	}
 }
 
-// suspend stops Postern's process group as the terminal would have, and returns when it is continued.
-// It returns at once if no shell is there to continue it, since the kernel then drops the signal.
-func suspend(signal unix.Signal) {
+// raise signals Postern's process group as the terminal would have, and returns once the signal has
+// acted. For a stop that is when the group is continued, or at once if no shell is there to do so.
+func raise(signal unix.Signal) {
 	// The group's signal may go to another thread and act late. The one left pending for this thread
 	// acts as soon as it is unblocked, unless SIGCONT has cleared it by then.
 	withBlocked(signal, func() {
