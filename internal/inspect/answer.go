@@ -29,33 +29,29 @@ func (x *exchange) answer(p *problem) {
 
 // render words the problem in the one form that the client will show to its user.
 func (p *problem) render(w http.ResponseWriter, req *http.Request) {
-	type object = map[string]any
-	agent, _, _ := strings.Cut(strings.ToLower(req.UserAgent()), "/")
-	agent, _, _ = strings.Cut(agent, " ")
-	switch {
-	case req.ProtoMajor == 2 && strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc"):
+	if req.ProtoMajor == 2 && strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc") {
 		p.renderGRPC(w)
-	case agent == "git", agent == "jgit", agent == "ruby,":
-		http.Error(w, p.message, p.status)
-	case agent == "git-lfs":
-		p.renderJSON(w, object{"message": p.message})
-	case agent == "npm", agent == "pnpm", agent == "yarn", agent == "bun":
-		p.renderJSON(w, object{"error": p.message})
-	case agent == "cargo":
-		p.renderJSON(w, object{"errors": []object{{"detail": p.message}}})
-	case p.status == http.StatusForbidden:
-		p.renderJSON(w, json.RawMessage(policy.RefusalJSON(p.message)))
-	case p.status == http.StatusBadGateway:
-		p.renderJSON(w, object{"error": object{"code": "bad_gateway", "message": p.message}})
-	default:
-		p.renderJSON(w, object{"error": object{"code": "invalid", "message": p.message}})
+		return
 	}
+	contentType, body := policy.ErrorFor(req.UserAgent(), p.message)
+	if body == nil {
+		body = p.json()
+	}
+	w.Header().Set("Content-Type", contentType)
+	w.WriteHeader(p.status)
+	_, _ = w.Write(body) // into memory
 }
 
-func (p *problem) renderJSON(w http.ResponseWriter, body any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(p.status)
-	_ = json.NewEncoder(w).Encode(body) // strings, into memory
+func (p *problem) json() []byte {
+	code := "invalid"
+	switch p.status {
+	case http.StatusForbidden:
+		return policy.RefusalJSON(p.message)
+	case http.StatusBadGateway:
+		code = "bad_gateway"
+	}
+	body, _ := json.Marshal(map[string]any{"error": map[string]string{"code": code, "message": p.message}}) // strings always encode
+	return append(body, '\n')
 }
 
 func (p *problem) renderGRPC(w http.ResponseWriter) {

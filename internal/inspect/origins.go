@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/postern-sh/postern/internal/dial"
+	"github.com/postern-sh/postern/internal/trust"
 )
 
 // maxSessions bounds the TLS sessions kept for resuming with origins.
@@ -39,10 +40,7 @@ func newOrigins(dialer *dial.Dialer, rootFiles []string) (*origins, error) {
 		extra = append(append(extra, pem...), '\n')
 	}
 	roots := sync.OnceValue(func() *x509.CertPool {
-		roots, err := x509.SystemCertPool()
-		if err != nil {
-			roots = x509.NewCertPool()
-		}
+		roots := trust.OriginRoots()
 		roots.AppendCertsFromPEM(extra)
 		return roots
 	})

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 )
@@ -69,7 +70,7 @@ func (r *scannedReader) Read(p []byte) (int, error) {
 	for r.err == nil {
 		n, suspect := r.next(p)
 		switch {
-		case r.err != nil && r.err != io.EOF:
+		case r.err != nil && !errors.Is(r.err, io.EOF):
 			r.held.Reset()
 		case !suspect && r.held.Len() == 0:
 			return n, r.err
@@ -87,7 +88,7 @@ func (r *scannedReader) Read(p []byte) (int, error) {
 func (r *scannedReader) next(p []byte) (n int, suspect bool) {
 	n, r.err = r.source.Read(p)
 	suspect, err := r.scan(p[:n])
-	if err == nil && r.err == io.EOF {
+	if err == nil && errors.Is(r.err, io.EOF) {
 		suspect, err = false, r.atEnd()
 	}
 	if err == nil && suspect && r.held.Len() > maxHeld {
