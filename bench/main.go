@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -74,6 +75,7 @@ func (o options) wants(name string) bool {
 }
 
 func main() {
+	debug.SetGCPercent(800) // The client and the origins share the machine with what they measure.
 	if len(os.Args) == 3 && os.Args[1] == loadArg {
 		os.Exit(runLoad(os.Args[2]))
 	}
@@ -90,7 +92,7 @@ func main() {
 	switch {
 	case *list:
 		listRows()
-	case len(selected) == 0 || o.rounds < 1 || flag.NArg() > 0:
+	case len(selected) == 0 || o.rounds < 1 || flag.NArg() > 0 && flag.Arg(0) != lab.AgentArg:
 		fmt.Fprintln(os.Stderr, "bench: nothing to run: see -list and -help")
 		os.Exit(2)
 	default:

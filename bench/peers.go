@@ -45,7 +45,7 @@ func startSquid(b *bench, s *site) side {
 	dir := lab.TempDir(b)
 	lab.Root.Run(b, "sh", "-ec", `cd "$0"; mkdir -p -m 777 /run/squid
 		openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=squid -keyout key.pem -out ca.pem
-		chmod 644 key.pem`, dir).OK(b)
+		/usr/lib/squid/security_file_certgen -c -s certificates -M 16MB; chmod -R a+rwX .`, dir).OK(b)
 	config := peerConfig(b, "squid.conf", s, map[string]any{"Dir": dir, "OriginCA": lab.CA.File})
 	side, p := startPeer(b, "squid", "--foreground", "-d1", "-n", lab.Unique("bench"), "-f", config)
 	p.Until("Squid's workers to listen", func() bool {

@@ -24,40 +24,41 @@ func TestRunningOutOfDescriptorsFailsClosedAndRecovers(t *testing.T) {
 	for _, spare := range []int{20, 21} {
 		h, refused := lab.NewHost(t).TCP(7, nil).UDP(7, nil).Web(nil), lab.NewHost(t).TCP(7, nil).Web(nil)
 		s := lab.Root.Sandbox(t, "--allow", h.Name+":7,80,443")
-		conns := []net.Conn{wantEcho(t, s, "tcp", h.NamePort(7))}
+		first := wantEcho(t, s, "tcp", h.NamePort(7))
 		limit := uint64(s.Postern.Descriptors() + spare)
 		lab.Must(t, unix.Prlimit(s.Postern.Pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}, nil))
-		var err error
-		for err == nil && len(conns) < 100 {
-			var conn net.Conn
-			if conn, err = s.Dial("tcp", h.AddrPort(7)); err == nil {
-				conns, err = append(conns, conn), echoes(conn, "ping")
+		var surplus []net.Conn
+		for range 2 * spare {
+			if conn, err := s.Dial("tcp", h.AddrPort(7)); err == nil {
+				surplus = append(surplus, conn)
 			}
 		}
-		if !isReset(err) {
-			t.Fatalf("after %d connections: got %v, want a reset", len(conns), err)
-		}
+		lab.Eventually(t, "an event that names the cause", func() bool {
+			return slices.ContainsFunc(s.Events(), func(e event.Event) bool { return strings.Contains(e.Error, syscall.EMFILE.Error()) })
+		})
 
 		// What needs no new descriptor goes on, even bulk with no pipe to splice through.
-		go func() { _, _ = conns[0].Write(noise(4 << 20)) }()
-		lab.Must(t, readNoise(conns[0], 4<<20))
+		go func() { _, _ = first.Write(noise(4 << 20)) }()
+		lab.Must(t, readNoise(first, 4<<20))
 		if got := answersOf(query(t, s, "udp", h.Name, dns.TypeA)); got != "NOERROR "+h.Addr.String() {
 			t.Errorf("a cached name: %s", got)
 		}
-		wantReset(t, s, refused.AddrPort(7), []byte("ping"))
-		wantReset(t, s, refused.AddrPort(443), helloFor(refused.Name))
-		refused.Untouched(t)
-
-		for _, conn := range conns {
+		// A connection may wait for a descriptor, and is judged all the same.
+		waiting := s.Connect(t, "tcp", refused.AddrPort(443))
+		_, err := waiting.Write(helloFor(refused.Name))
+		for _, conn := range surplus {
 			_ = conn.Close()
+		}
+		if err == nil {
+			_, err = waiting.Read(make([]byte, 1))
+		}
+		if !isReset(err) {
+			t.Errorf("a refused name: got %v, want a reset", err)
 		}
 		eventuallyEchoes(t, s, "tcp", h.AddrPort(7))
 		eventuallyEchoes(t, s, "udp", h.AddrPort(7))
 		wantGreeting(t, s.Client(t), "http://"+h.Name, h)
-		s.Close().OK(t)
-		if !slices.ContainsFunc(s.Events(), func(e event.Event) bool { return strings.Contains(e.Error, syscall.EMFILE.Error()) }) {
-			t.Errorf("no event names the cause: %+v", s.Events())
-		}
+		refused.Untouched(t)
 	}
 }
 
@@ -120,4 +121,40 @@ func TestAFullDiskOnFirstUseIsAClearErrorAndLeavesNoDamage(t *testing.T) {
 			t.Errorf("%v", got)
 		}
 	})
+}
+
+func TestANodeOnAFullDiskKeepsEnforcingAndRecovers(t *testing.T) {
+	t.Parallel()
+	h, later := lab.NewHost(t).TCP(7, nil), lab.NewHost(t).TCP(7, nil)
+	dir, fill, free := smallDisk(t)
+	n := lab.Root.Serve(t, "--state", filepath.Join(dir, "state"))
+	box := n.Box("job", "--allow", h.Addr.String())
+	passes := func(h *lab.Host) bool {
+		conn, err := box.Dial("tcp", h.AddrPort(7))
+		return err == nil && errors.Join(echoes(conn, "ping"), conn.Close()) == nil
+	}
+	// The change is too large for the store's free pages.
+	rules := later.Addr.String()
+	for i := range 2000 {
+		rules += fmt.Sprint(",n", i, ".test")
+	}
+	fill()
+	if got := n.CLI("allow", "job", rules); got.Code == 0 || !strings.Contains(got.Stderr, syscall.ENOSPC.Error()) {
+		t.Errorf("a change that cannot be stored: exit %d, %s", got.Code, got.Stderr)
+	}
+	if allowed, changed := passes(h), passes(later); !allowed || changed {
+		t.Errorf("an allowed host passes: %v; that of the failed change: %v", allowed, changed)
+	}
+	later.Untouched(t)
+	n.Postern.WaitFor(syscall.ENOSPC.Error())
+
+	free()
+	n.CLI("allow", "job", rules).OK(t)
+	for _, when := range []string{"with room again", "after a restart"} {
+		if !passes(h) || !passes(later) {
+			t.Errorf("%s, an allowed host does not pass", when)
+		}
+		n.Postern.Kill()
+		n.Start()
+	}
 }

@@ -205,13 +205,13 @@ func TestEachRefusalMakesOneEvent(t *testing.T) {
 		wantUnreachable(t, s, h.NamePort(7))
 		wantReset(t, s, private.AddrPort(7), []byte("ping"))
 		want := []event.Event{
-			{Stage: event.DNS, Host: unlisted, Reason: "no-rule"},
-			{Stage: event.DNS, Host: denied, Reason: "denied", Rule: denied},
+			{Stage: event.DNS, Host: unlisted, Port: 53, Reason: "no-rule"},
+			{Stage: event.DNS, Host: denied, Port: 53, Reason: "denied", Rule: denied},
 			{Stage: event.Connect, Host: denied, Port: 443, Reason: "denied", Rule: denied},
 			{Stage: event.Connect, Host: unlisted, Port: 80, Reason: "no-rule"},
 			{Stage: event.Connect, Host: denied, Port: 443, Reason: "denied", Rule: denied},
-			{Stage: event.Connect, Host: h.Name, Port: 7, Reason: "port"},
-			{Stage: event.Connect, Host: h.Name, Port: 7, Reason: "port"},
+			{Stage: event.Connect, Host: h.Name, Port: 7, Reason: "port", Rule: "." + h.Domain},
+			{Stage: event.Connect, Host: h.Name, Port: 7, Reason: "port", Rule: "." + h.Domain},
 			{Stage: event.Connect, Port: 7, Reason: "private"},
 		}
 		var got []event.Event

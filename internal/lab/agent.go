@@ -12,9 +12,9 @@ import (
 	"time"
 )
 
-// agentArg makes this program the command of a Sandbox. It introduces itself on standard output,
+// AgentArg makes this program the command of a Sandbox. It introduces itself on standard output,
 // and then runs each argument list that arrives on standard input.
-const agentArg = "lab-agent"
+const AgentArg = "lab-agent"
 
 type introduction struct {
 	Namespace string // the link /proc/self/ns/net

@@ -67,7 +67,7 @@ func Main(run func() int, build ...string) {
 
 func runStage(run func() int, build []string) (int, error) {
 	Dir, Repo = os.Getenv(dirVar), os.Getenv(repoVar)
-	if len(os.Args) > 1 && os.Args[1] == agentArg {
+	if len(os.Args) > 1 && os.Args[1] == AgentArg {
 		return 0, serveAgent()
 	}
 	switch os.Getenv(stageVar) {

@@ -150,7 +150,9 @@ func (ns *Namespace) ListenUDP(t T, address string) *net.UDPConn {
 	return conn.(*net.UDPConn)
 }
 
-func (ns *Namespace) listenConfig() *net.ListenConfig { return &net.ListenConfig{Control: ns.control} }
+func (ns *Namespace) listenConfig() *net.ListenConfig {
+	return &net.ListenConfig{Control: ns.control, KeepAlive: -1}
+}
 
 // Client returns a new HTTP client inside the namespace. It trusts the lab's CA, speaks HTTP/1.1
 // and HTTP/2, and follows no redirect.

@@ -47,7 +47,7 @@ func (u User) Sandbox(t T, flags ...string) *Sandbox {
 // SandboxBy is Sandbox for any command line that runs the command after it in a sandbox.
 func (u User) SandboxBy(t T, argv ...string) *Sandbox {
 	t.Helper()
-	cmd := u.Command(slices.Concat(argv, []string{Executable(), agentArg})...)
+	cmd := u.Command(slices.Concat(argv, []string{Executable(), AgentArg})...)
 	orders, err := cmd.StdinPipe()
 	Must(t, err)
 	replies, stdout, err := os.Pipe()

@@ -65,11 +65,14 @@ func (s *Served) Box(name string, flags ...string) *Namespace {
 }
 
 // Enter returns the namespace of a sandbox that the node made.
-func (s *Served) Enter(name string) *Namespace {
-	s.t.Helper()
+func (s *Served) Enter(name string) *Namespace { s.t.Helper(); return s.EnterFor(s.t, name) }
+
+// EnterFor is Enter for a test that ends before the node's does.
+func (s *Served) EnterFor(t T, name string) *Namespace {
+	t.Helper()
 	sandbox, err := s.Sandbox(context.Background(), name)
-	Must(s.t, err)
-	ns := OpenNamespace(s.t, sandbox.Namespace, link.GatewayAddr)
+	Must(t, err)
+	ns := OpenNamespace(t, sandbox.Namespace, link.GatewayAddr)
 	ns.Addr = netip.MustParsePrefix(sandbox.Address).Addr()
 	return ns
 }
