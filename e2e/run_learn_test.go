@@ -36,7 +36,7 @@ func TestALearnedPolicyPassesTheJobAndNoMore(t *testing.T) {
 	}
 	learned, err := os.ReadFile(filepath.Join(u.Home, "policy.yaml"))
 	lab.Must(t, err)
-	if !strings.Contains(string(learned), "- pypi\n") || !strings.Contains(string(learned), h.Name+":443,8080") {
+	if !strings.Contains(string(learned), "- pypi:443\n") || !strings.Contains(string(learned), h.Name+":443,8080") {
 		t.Errorf("learned:\n%s", learned)
 	}
 	got := u.Run(t, runShell(job+"; curl -s https://"+extra.Name, "--policy", "policy.yaml")...)

@@ -20,9 +20,8 @@ import (
 const (
 	// acceptPause keeps a lack of descriptors from becoming a busy loop.
 	acceptPause = 100 * time.Millisecond
-	// outputQuiet is how long a terminal may stay silent, once its command has ended, before what the
-	// command left running is no longer waited for.
-	outputQuiet = 100 * time.Millisecond
+	// maxHeldOutput is more than the kernel buffers for a terminal.
+	maxHeldOutput = 1 << 20
 )
 
 // ServeExec lets whoever connects to the Unix socket l run a command in the jail, until l is closed.
@@ -80,11 +79,11 @@ func (s *session) runOnPTY(c Command, request message) (int, error) {
 	defer func() { _ = term.Restore(descriptor(in), before) }()
 	defer followSize(in, outer)()
 
-	ended, drained := make(chan struct{}), make(chan struct{})
+	stopped := make(chan struct{})
 	go func() { _, _ = io.Copy(outer, in) }()
 	go func() {
-		defer close(drained)
-		_, _ = io.Copy(out, drainer{outer, ended})
+		defer close(stopped)
+		_, _ = io.Copy(out, outer)
 	}()
 	for i, f := range c.Stdio {
 		if term.IsTerminal(descriptor(f)) {
@@ -92,10 +91,9 @@ func (s *session) runOnPTY(c Command, request message) (int, error) {
 		}
 	}
 	status, err := s.run(c, request)
-	_ = inner.Close()
-	close(ended)
-	_ = outer.SetReadDeadline(time.Now().Add(outputQuiet))
-	<-drained
+	_ = outer.SetReadDeadline(time.Now())
+	<-stopped
+	drain(out, descriptor(outer))
 	return status, err
 }
 
@@ -109,10 +107,10 @@ func openPTY(like *os.File) (outer, inner *os.File, err error) {
 	if settings, err := unix.IoctlGetTermios(descriptor(like), unix.TCGETS); err == nil {
 		_ = unix.IoctlSetTermios(descriptor(inner), unix.TCSETS, settings)
 	}
-	// Only a non-blocking file takes deadlines.
+	// Only a non-blocking file takes deadlines, but programs expect their terminal to block.
 	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err == nil {
-		err = unix.SetNonblock(fd, true)
+		err = errors.Join(unix.SetNonblock(fd, true), unix.SetNonblock(descriptor(inner), false))
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, inner.Close())
@@ -141,17 +139,16 @@ func followSize(from, to *os.File) (stop func()) {
 	}
 }
 
-// A drainer reads a terminal, and once its command has ended stops at the first silence.
-type drainer struct {
-	terminal *os.File
-	ended    <-chan struct{}
-}
-
-func (d drainer) Read(b []byte) (int, error) {
-	select {
-	case <-d.ended:
-		_ = d.terminal.SetReadDeadline(time.Now().Add(outputQuiet))
-	default:
+// drain copies what a non-blocking terminal still holds. It does not wait for its end, since what
+// the command left running may keep it open.
+func drain(to io.Writer, terminal int) {
+	b := make([]byte, 4096)
+	for left := maxHeldOutput; left > 0; {
+		n, _ := unix.Read(terminal, b)
+		if n <= 0 {
+			return
+		}
+		_, _ = to.Write(b[:n])
+		left -= n
 	}
-	return d.terminal.Read(b)
 }

@@ -70,6 +70,14 @@ func TestResolvConfKeepsAllButServers(t *testing.T) {
 	}
 }
 
+func TestHostsKeepsOnlyWhatIsLocal(t *testing.T) {
+	const local = "# comment\n\n127.0.0.1 localhost\r\n::1 localhost\n0.0.0.0 ads.test\n"
+	got := sandboxHosts(local+" 10.20.0.5\tdb.corp # box\n198.51.100.10 box.corp box", "box")
+	if want := local + "127.0.1.1 box.corp box"; got != want {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestSocketPaths(t *testing.T) {
 	got := socketPaths(`Num       RefCount Protocol Flags    Type St Inode Path
 0000000000000000: 00000002 00000000 00010000 0001 01   812 /tmp/with space/s

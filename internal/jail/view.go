@@ -81,6 +81,7 @@ func (v View) plan() (message, error) {
 	if err := errors.Join(p.maskSockets(mounts, plan["socket"]), p.supplyResolvConf()); err != nil {
 		return nil, err
 	}
+	p.supplyHosts()
 	p.supplySSHConfig()
 	p.bind(v.Binds)
 	for _, s := range p.steps {

@@ -3,6 +3,7 @@ package jail
 import (
 	"errors"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +13,10 @@ import (
 	"github.com/postern-sh/postern/internal/link"
 )
 
-const resolvConf = "/etc/resolv.conf"
+const (
+	resolvConf = "/etc/resolv.conf"
+	hostsFile  = "/etc/hosts"
+)
 
 // supplyResolvConf covers the host's file, or its symlink, which may lead into a hidden directory.
 func (p *planner) supplyResolvConf() error {
@@ -36,6 +40,37 @@ func sandboxResolvConf(host string) string {
 		}
 	}
 	return strings.Join(lines, "\n") + "\n"
+}
+
+// supplyHosts leaves the names of other hosts to the gateway, which knows them from the same file.
+// It allows an address by the name that led to it, so it must be the one that is asked.
+func (p *planner) supplyHosts() {
+	host, err := os.ReadFile(hostsFile)
+	if err != nil {
+		return
+	}
+	hostname, _ := os.Hostname()
+	if own := sandboxHosts(string(host), hostname); own != string(host) {
+		p.add(stepWrite, hostsFile, own)
+	}
+}
+
+// sandboxHosts drops the lines for other hosts. The host's own name moves to loopback: programs look
+// it up to find themselves, and the host's address is out of reach.
+func sandboxHosts(host, hostname string) string {
+	var own strings.Builder
+	for line := range strings.Lines(strings.ReplaceAll(host, "\x00", "")) {
+		entry, _, _ := strings.Cut(line, "#")
+		fields := append(strings.Fields(entry), "")
+		addr, err := netip.ParseAddr(fields[0])
+		switch {
+		case err != nil || addr.Is6() || addr.IsLoopback() || addr.IsUnspecified():
+			own.WriteString(line)
+		case hostname != "" && slices.Contains(fields, hostname):
+			own.WriteString(strings.Replace(line, fields[0], "127.0.1.1", 1))
+		}
+	}
+	return own.String()
 }
 
 // supplySSHConfig copies the configuration files whose owner ssh checks. It wants them to be root's
