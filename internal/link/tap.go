@@ -69,7 +69,8 @@ func (v Veth) joinBridge(name string, bridge netlink.Link) error {
 	return errors.Join(h.LinkSetMTU(device, TapMTU), h.LinkSetMaster(device, bridge))
 }
 
-// createTap leaves the tap without an owner, so that a monitor in the namespace needs no privilege.
+// createTap makes this user the owner, whose monitor then needs no capability. Kernels differ on
+// who may open a tap that has none.
 func createTap() error {
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -84,5 +85,5 @@ func createTap() error {
 	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
 		return fmt.Errorf("create %s: %w", TapDevice, err)
 	}
-	return unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1)
+	return errors.Join(unix.IoctlSetInt(fd, unix.TUNSETOWNER, unix.Geteuid()), unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1))
 }
