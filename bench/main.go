@@ -24,6 +24,7 @@ func rows() []row {
 		memoryRows(),
 		commandRows(),
 		nodeRows(),
+		containerRows(),
 	)
 }
 
