@@ -49,10 +49,17 @@ func (h *http1) awaitRequest() bool {
 			return false
 		}
 		if next[0] != '\r' && next[0] != '\n' {
-			_ = h.conn.SetReadDeadline(time.Now().Add(headTimeout))
+			h.boundHead()
 			return true
 		}
 		_, _ = h.in.Discard(1)
+	}
+}
+
+// boundHead starts the clock on a head, unless it has arrived whole, as most do.
+func (h *http1) boundHead() {
+	if arrived, _ := h.in.Peek(h.in.Buffered()); !bytes.Contains(arrived, []byte("\r\n\r\n")) {
+		_ = h.conn.SetReadDeadline(time.Now().Add(headTimeout))
 	}
 }
 

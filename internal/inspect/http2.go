@@ -83,8 +83,8 @@ func (s *http2Stream) respond(r *response) error {
 		return nil
 	}
 	flush := http.NewResponseController(s.w).Flush
-	// An empty response must stay one frame: that is how gRPC tells an error from a stream.
-	if !r.ready && r.ContentLength != 0 {
+	// An empty response is ready, and so stays one frame: that is how gRPC tells a bare error.
+	if !r.ready {
 		if err := flush(); err != nil {
 			return err
 		}

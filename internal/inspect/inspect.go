@@ -110,8 +110,7 @@ func (in *Inspector) Close() { in.origins.pool.close() }
 func (in *Inspector) Serve(ctx context.Context, conn net.Conn, peeked []byte, s Session) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c := &client{Session: s, origins: in.origins, cancel: cancel}
-	c.socket = &socket{Conn: conn, peeked: peeked, name: s.Name}
+	c := &client{Session: s, socket: newSocket(conn, peeked), origins: in.origins, cancel: cancel}
 	defer c.socket.Close()
 	defer context.AfterFunc(ctx, c.socket.reset)()
 
@@ -139,40 +138,4 @@ type client struct {
 	cancel  context.CancelFunc
 	// authenticated is set once it has used a scheme that authenticates the connection.
 	authenticated atomic.Bool
-}
-
-// A socket is the client's connection, below TLS, with the bytes already read put back.
-type socket struct {
-	net.Conn
-	peeked []byte
-	name   policy.Host
-}
-
-func (s *socket) Read(p []byte) (int, error) {
-	if len(s.peeked) == 0 {
-		return s.Conn.Read(p)
-	}
-	n := copy(p, s.peeked)
-	if s.peeked = s.peeked[n:]; len(s.peeked) == 0 {
-		s.peeked = nil // let go of the buffer
-	}
-	return n, nil
-}
-
-// CloseWrite ends the sending side.
-func (s *socket) CloseWrite() error { return closeWrite(s.Conn) }
-
-// reset ends the connection so that the client cannot take it for a clean end.
-func (s *socket) reset() {
-	if tcp, ok := s.Conn.(interface{ SetLinger(int) error }); ok {
-		_ = tcp.SetLinger(0)
-	}
-	_ = s.Close()
-}
-
-func closeWrite(conn net.Conn) error {
-	if half, ok := conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return conn.Close()
 }

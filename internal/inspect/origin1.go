@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/netip"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -28,10 +27,11 @@ var (
 // An originConn is a connection to an origin. In HTTP/1 it has no goroutine of its own: the
 // request's goroutine writes to it and reads from it.
 type originConn struct {
-	key  poolKey
-	addr netip.Addr
+	key    poolKey
+	addr   netip.Addr
+	socket *socket
 	// conn is socket, or TLS over it.
-	socket, conn net.Conn
+	conn net.Conn
 	// One of in and http2 is set.
 	in         *messageReader
 	http2      *http.ClientConn
@@ -57,22 +57,6 @@ func (c *originConn) halfClose() {
 
 // close skips TLS's closing alert, whose write could wait.
 func (c *originConn) close() { _ = c.socket.Close() }
-
-// quiet reports whether the origin has neither closed an idle connection nor sent anything on it.
-func (c *originConn) quiet() bool {
-	socket, ok := c.socket.(syscall.Conn)
-	if !ok {
-		return true
-	}
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return false
-	}
-	_ = raw.Control(func(fd uintptr) {
-		_, _, err = syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
-	})
-	return errors.Is(err, syscall.EAGAIN)
-}
 
 func (c *originConn) roundTrip(ctx context.Context, x *exchange) (*response, error) {
 	if c.http2 != nil {

@@ -59,10 +59,30 @@ func (c *originConn) roundTripHTTP2(ctx context.Context, x *exchange) (*response
 		finish()
 		return nil, err
 	}
-	return &response{Response: resp, body: resp.Body, finish: func() {
-		_ = resp.Body.Close()
-		finish()
-	}}, nil
+	return &response{
+		Response: resp, body: &sizedBody{resp.Body, resp.ContentLength},
+		// A body this small is no stream, and comes right behind its head.
+		ready: resp.ContentLength >= 0 && resp.ContentLength <= readBufferSize,
+		finish: func() {
+			_ = resp.Body.Close()
+			finish()
+		},
+	}, nil
+}
+
+// A sizedBody returns the end of a body with its last bytes, so that both leave in one frame.
+type sizedBody struct {
+	io.Reader
+	left int64 // negative if unknown
+}
+
+func (b *sizedBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if b.left -= int64(n); b.left == 0 && err == nil && n < len(p) {
+		more, err := b.Reader.Read(p[n:])
+		return n + more, err
+	}
+	return n, err
 }
 
 func (x *exchange) http2Request() *http.Request {

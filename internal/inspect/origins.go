@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -127,20 +128,11 @@ func (o *origins) obtain(ctx context.Context, x *exchange, key poolKey, fresh bo
 // connect speaks to the origin as the client does to us: HTTP/2 is offered only for a client that
 // uses it, and is assumed without TLS only if the client assumed it.
 func (o *origins) connect(ctx context.Context, x *exchange, key poolKey) (*originConn, error) {
-	c := &originConn{key: key}
-	var err error
-	switch {
-	case x.admission.Dial != nil:
-		c.socket, err = x.admission.Dial(ctx)
-	case key.parent != nil:
-		c.addr = firstAddr(x.admission.Route)
-		c.socket, err = o.dialer.DialParent(ctx, key.parent)
-	default:
-		c.socket, c.addr, err = o.dialer.Dial(ctx, x.admission.Route)
-	}
+	conn, addr, err := o.dial(ctx, x, key)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach %s: %w", x.host, err)
 	}
+	c := &originConn{key: key, addr: addr, socket: newSocket(conn, nil)}
 	c.conn = c.socket
 	multiplexed := key.http2
 	if key.tls {
@@ -157,6 +149,19 @@ func (o *origins) connect(ctx context.Context, x *exchange, key poolKey) (*origi
 		c.in = newMessageReader(c)
 	}
 	return c, nil
+}
+
+func (o *origins) dial(ctx context.Context, x *exchange, key poolKey) (conn net.Conn, addr netip.Addr, err error) {
+	switch a := &x.admission; {
+	case a.Dial != nil:
+		conn, err = a.Dial(ctx)
+		return conn, addr, err
+	case key.parent != nil:
+		conn, err = o.dialer.DialParent(ctx, key.parent)
+		return conn, firstAddr(a.Route), err
+	default:
+		return o.dialer.Dial(ctx, a.Route)
+	}
 }
 
 func (o *origins) handshake(ctx context.Context, socket net.Conn, key poolKey) (_ net.Conn, http2 bool, _ error) {

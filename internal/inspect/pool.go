@@ -76,7 +76,7 @@ func (p *pool) take(ctx context.Context, key poolKey, addrs []netip.Addr, replay
 			case <-ctx.Done():
 			}
 			waited = true
-		case c.http2 != nil, replayable && idle < trustIdle, c.quiet():
+		case c.http2 != nil, replayable && idle < trustIdle, c.socket.quiet():
 			return c, nil
 		default:
 			c.close()
@@ -178,7 +178,7 @@ func (p *pool) expire(c *originConn) bool {
 		c.lastUsed = time.Now()
 		return false
 	}
-	if !p.closed && time.Since(c.lastUsed) < originIdleTimeout && (c.http2 != nil || c.quiet()) {
+	if !p.closed && time.Since(c.lastUsed) < originIdleTimeout && (c.http2 != nil || c.socket.quiet()) {
 		return false
 	}
 	p.kept--

@@ -162,7 +162,7 @@ func TestPoolReusesOnlyAdmittedAddresses(t *testing.T) {
 	defer p.close()
 	first, second := netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("198.51.100.2")
 	key := poolKey{policy: newMemoryGate(t).policy}
-	pooled := &originConn{key: key, addr: first, socket: spentConn()}
+	pooled := &originConn{key: key, addr: first, socket: newSocket(spentConn(), nil)}
 	p.put(pooled)
 	take := func(key poolKey, addrs ...netip.Addr) *originConn {
 		c, _ := p.take(t.Context(), key, addrs, true)
@@ -180,7 +180,7 @@ func TestPoolEmptiesItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var p pool
 		near, far := net.Pipe()
-		p.put(&originConn{socket: near})
+		p.put(&originConn{socket: newSocket(near, nil)})
 		_, _ = io.Copy(new(bytes.Buffer), far) // returns once the pool has closed its end
 		synctest.Wait()
 		if len(p.buckets) > 0 || p.kept != 0 || p.sweeper != nil {

@@ -32,11 +32,17 @@ const (
 	maxCommonName = 64
 )
 
+// A namedSocket tells the shared configuration which name was judged.
+type namedSocket struct {
+	*socket
+	name policy.Host
+}
+
 // serverConfig is shared by all connections, and so are its session ticket keys.
 func serverConfig(l *leaves) *tls.Config {
 	return &tls.Config{
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			return l.get(hello.Conn.(*socket).name)
+			return l.get(hello.Conn.(namedSocket).name)
 		},
 		MinVersion: tls.VersionTLS12,
 		NextProtos: []string{"h2", "http/1.1", "http/1.0"},
@@ -50,7 +56,7 @@ func serverConfig(l *leaves) *tls.Config {
 // handshake terminates TLS. A failure is recorded, since it usually means that the client does not
 // trust the CA, which the user can mend.
 func (c *client) handshake(config *tls.Config) (*tls.Conn, bool) {
-	conn := tls.Server(c.socket, config)
+	conn := tls.Server(namedSocket{c.socket, c.Name}, config)
 	_ = conn.SetDeadline(time.Now().Add(headTimeout))
 	err := conn.Handshake()
 	_ = conn.SetDeadline(time.Time{})
