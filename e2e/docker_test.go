@@ -212,18 +212,42 @@ func testContainersLeaveNothing(t *testing.T, e engine) {
 }
 
 func testContainersWithoutNode(t *testing.T, e engine) {
-	h, stays, goes := lab.NewHost(t).Web(nil), e.container(t, lab.Image), e.container(t, lab.Image)
+	h, stays, stops := lab.NewHost(t).Web(nil), e.container(t, lab.Image), e.container(t, lab.Image)
 	stays.change(t, "allow", h.Addr.String())
+	stops.change(t, "allow", h.Addr.String())
 	e.Postern.Kill()
 	e.refuses(t, "cannot reach the node", lab.Image, guarded...)
 	stays.misses(t, "http://"+h.Addr.String())
 	h.Untouched(t)
-	e.do(t, "rm", "-f", goes.name).OK(t)
+	e.do(t, "stop", stops.name).OK(t)
 
 	e.Start()
 	stays.reaches(t, h, "http://"+h.Addr.String())
-	e.do(t, "rm", "-f", stays.name).OK(t)
+	e.do(t, "start", stops.name).OK(t)
+	stops.reaches(t, h, "http://"+h.Addr.String())
+	e.do(t, "rm", "-f", stays.name, stops.name).OK(t)
 	e.awaitNothingLeft(t)
+}
+
+// Docker 28 and later add their network after the hooks have run. This plays that engine's part.
+func TestContainerGivenANetworkBeforeStart(t *testing.T) {
+	t.Parallel()
+	lab.NeedRoot(t)
+	lab.Need(t, "runc", "jq")
+	n, dir := lab.Root.Serve(t), lab.TempDir(t)
+	r := n.User.Run(t, "sh", "-ec", `cd "$0"; runc spec
+		jq --arg root "$1" --arg cgroup "$2" '.root.path = $root | .linux.cgroupsPath = $cgroup |
+			.process.terminal = false | .process.args = ["echo", "started"]' config.json > new; mv new config.json
+		runtime() { postern docker runtime -- --root "$PWD/state" "$@"; }
+		runtime create --pid-file pid late
+		nsenter -t "$(cat pid)" -n ip link add eth1 type veth peer eth2
+		runtime start late || echo refused
+		nsenter -t "$(cat pid)" -n ip link del eth1
+		runtime start late
+		until runtime delete late; do sleep 0.05; done`, dir, lab.RootFS(t), lab.Cgroup(t))
+	if r.Stdout != "refused\nstarted\n" || !strings.Contains(r.Stderr, "another network") {
+		t.Error(r)
+	}
 }
 
 func TestPodman(t *testing.T) {

@@ -38,6 +38,23 @@ func TestProxySandbox(t *testing.T) {
 	}
 }
 
+func TestGitThroughAProxySandbox(t *testing.T) {
+	n := proxyNode(t)
+	lab.Need(t, "git")
+	dir := lab.TempDir(t)
+	h := lab.NewHost(t).Web(gitServer(t, dir, ""))
+	b := proxyBox(t, n, "job", createProxy(t, n, "create", "job", "--proxy", "--allow", h.Name, "--read-only", h.Name).String())
+	lab.Root.Run(t, "git", "init", "-q", "--bare", dir+"/app.git").OK(t)
+	b.sh("git clone -q https://%s/app.git && git -C app -c user.name=t -c user.email=t@example.com commit -qm one --allow-empty", h.Name).OK(t)
+
+	before := len(h.Requests())
+	if r := b.sh("git -C app push origin HEAD"); r.Code == 0 || !strings.Contains(r.Stderr, "read-only") || len(h.Requests()) != before {
+		t.Errorf("a push to a read-only host: %v", r)
+	}
+	b.change(t, "update", "--allow", h.Name)
+	b.sh("git -C app push origin HEAD").OK(t)
+}
+
 func TestProxyCredentials(t *testing.T) {
 	n := proxyNode(t)
 	h := lab.NewHost(t).Web(nil)

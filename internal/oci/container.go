@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,10 +21,8 @@ const (
 	// stateDir holds the trust bundle, and a file for each running container, since start and exec
 	// are told only an ID. It is apart from the node's directory, which may go when the node stops.
 	stateDir = "/run/postern-containers"
-	// planFile is in a container's bundle, and keptFile in the directory that lasts until it is removed.
-	planFile    = "postern-plan.json"
-	keptFile    = "postern-kept.json"
-	keptVersion = 1
+	// planFile is in a container's bundle.
+	planFile = "postern-plan.json"
 
 	containerLabel = "container"
 	shortID        = 12
@@ -37,16 +34,6 @@ type plan struct {
 	Request client.CreateRequest
 	// Env is set in each of the container's processes.
 	Env []string
-	// Kept is the path of the container's keptFile.
-	Kept string
-}
-
-// kept is what a sandbox carries over its container's restart. Without it a restart would undo a
-// live deny, and orphan any placeholder that a program has saved.
-type kept struct {
-	Version int `json:"version"`
-	Own
-	Env map[string]string `json:"env,omitempty"`
 }
 
 func (r Runtime) create(ctx context.Context, id, bundleDir string) error {
@@ -78,7 +65,7 @@ func (r Runtime) create(ctx context.Context, id, bundleDir string) error {
 		p.Env = append(p.Env, name+"="+placeholder)
 	}
 	b.addHooks(r)
-	return errors.Join(b.addResolver(filepath.Dir(p.Kept)), b.write(p.Env), writeJSON(filepath.Join(b.dir, planFile), p))
+	return errors.Join(b.addResolver(p.Request.Labels[dirLabel]), b.write(p.Env), writeJSON(filepath.Join(b.dir, planFile), p))
 }
 
 // newPlan takes the container's choice out of its mounts.
@@ -90,21 +77,15 @@ func newPlan(id string, b *bundle) (*plan, error) {
 	b.Mounts = mounts
 	dir := dockerDir(id, mounts)
 	name, composeProject, service := identify(dir)
-	// Podman's bundle is itself the directory that lasts.
-	p := &plan{Kept: filepath.Join(cmp.Or(dir, b.dir), keptFile)}
-	k := kept{Own: choice.Own}
-	if _, err := os.Stat(p.Kept); !errors.Is(err, fs.ErrNotExist) {
-		k = kept{}
-		if err := readJSON(p.Kept, &k); err != nil {
-			return nil, err
-		}
+	dir = cmp.Or(dir, b.dir) // Podman's bundle is itself the directory that lasts
+	k, err := readKept(dir, choice.Own)
+	if err != nil {
+		return nil, err
 	}
-	if k.Version > keptVersion {
-		return nil, fmt.Errorf("%s has version %d, from a newer Postern", p.Kept, k.Version)
-	}
+	p := new(plan)
 	p.Request = client.CreateRequest{
 		Name: cmp.Or(choice.Name, name, id[:min(len(id), shortID)]), Project: choice.Project, Group: cmp.Or(choice.Group, composeProject),
-		Labels: map[string]string{containerLabel: id}, Env: k.Env, Offline: k.Offline, Given: client.Given{Network: k.Network},
+		Labels: map[string]string{containerLabel: id, dirLabel: dir}, Env: k.Env, Offline: k.Offline, Given: client.Given{Network: k.Network},
 	}
 	// Compose allows names that no peer can have. Such a service still starts.
 	if service != "" && !strings.Contains(service, ".") && !strings.ContainsAny(service[:1], "-_") {
@@ -121,7 +102,6 @@ func (r Runtime) rehearse(ctx context.Context, request *client.CreateRequest) er
 	if client.IsCode(err, client.CodeConflict) {
 		// An engine that crashed never ran the container's last poststop hook.
 		if stale, found, _ := r.sandboxOf(ctx, *request); found {
-			request.Network, request.Offline = stale.Network, stale.Offline
 			if err := r.Node.Remove(ctx, stale.Name); err != nil {
 				return err
 			}
@@ -171,8 +151,7 @@ func (r Runtime) Detach(ctx context.Context, stdin io.Reader) error {
 	if !found {
 		return err
 	}
-	k := kept{Version: keptVersion, Own: Own{Network: sandbox.Network, Offline: sandbox.Offline}, Env: sandbox.Env}
-	return errors.Join(writeJSON(p.Kept, k), r.Node.Remove(ctx, sandbox.Name))
+	return r.Node.Remove(ctx, sandbox.Name)
 }
 
 // start checks again because Docker, from version 28, adds its network between create and start.

@@ -5,7 +5,7 @@
 //	createRuntime   (a hook) has the node link the container's network namespace
 //	start           checks that no other network has come since
 //	exec            gives the new process the container's trust and placeholders
-//	poststop        (a hook) keeps the sandbox's own rules for a restart, and removes it
+//	poststop        (a hook) removes the sandbox
 package oci
 
 import (
