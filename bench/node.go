@@ -104,8 +104,8 @@ func revokes(b *bench) []contender {
 		for i := range conns {
 			conns[i], err = box.Dial("tcp", h.AddrPort(7000))
 			lab.Must(b, err)
-			lab.Must(b, greet(conns[i], []byte("ping")))
 		}
+		lab.Eventually(b, "the origin to have them all", func() bool { return h.Open() == openConnections })
 		sync := timed(b, "sync", func() {
 			_, err := disk.Commit(ctx, store.Txn{Put: map[string][]byte{"box": rule}})
 			lab.Must(b, err)

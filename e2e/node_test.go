@@ -3,11 +3,13 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/postern-sh/postern/client"
@@ -42,6 +44,15 @@ func TestLoneRunIsChangedFromAnotherTerminal(t *testing.T) {
 		wantOutput(t, u.Run(t, "postern", "show", name), 0, address)
 		u.Run(t, "postern", "revoke", name, address).OK(t)
 		wantCut(t, stream)
+
+		s.Postern.Signal(syscall.SIGSTOP)
+		lab.Eventually(t, "the run to be found suspended", func() bool {
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.Postern.Pid))
+			return strings.Contains(string(status), "(stopped)")
+		})
+		wantOutput(t, u.Run(t, "postern", "allow", name, "pypi"), 1, "is suspended")
+		wantOutput(t, u.Run(t, "postern", "ls"), 0, "is suspended")
+		s.Postern.Signal(syscall.SIGCONT)
 
 		wantOutput(t, u.Run(t, "postern", "run", "--name", name, "--", "true"), 125, "exists already")
 		wantOutput(t, u.Run(t, "postern", "fork", name, "copy"), 2, "a lone run has one sandbox")

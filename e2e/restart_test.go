@@ -192,3 +192,33 @@ func TestRunOnANodeOutlivesItsRestart(t *testing.T) {
 		}
 	})
 }
+
+func TestHostPortTakenWhileTheNodeWasDownCanBeMended(t *testing.T) {
+	t.Parallel()
+	n := lab.Root.Serve(t)
+	h, address := echoHost(t)
+	box := n.Box("box", "--allow", address, "--host-port", "5432")
+	n.Postern.Kill()
+	box.Listen(t, "127.0.0.1:5432")
+	n.Start()
+	wantOutput(t, n.CLI("show", "box"), 0, "offline", "host port 5432")
+	wantClosedTo(t, box, h)
+	n.CLI("revoke", "box", "--host-port", "5432").OK(t)
+	liveStream(t, box, address)
+}
+
+func TestRestartAfterARebootKeepsOnlyWhatCanLiveOn(t *testing.T) {
+	t.Parallel()
+	n := lab.Root.Serve(t)
+	_, address := echoHost(t)
+	n.CLI("create", "own", "--allow", address).OK(t)
+	n.CLI("create", "adopted", "--netns", lab.NewNamespace(t).Path()).OK(t)
+	n.Postern.Kill()
+	pins, _ := filepath.Glob(filepath.Join(n.State, "links", "*", "*"))
+	for _, pin := range pins {
+		_ = syscall.Unmount(pin, syscall.MNT_DETACH) // as a reboot does; not every file is a mount
+	}
+	n.Start()
+	liveStream(t, n.Enter("own"), address)
+	wantOutput(t, n.CLI("show", "adopted"), 1, "there is no sandbox")
+}

@@ -4,11 +4,14 @@ package api
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/node"
@@ -103,7 +106,8 @@ func handle[In, Out any](a *routes, r route, do func(context.Context, node.Calle
 				WriteError(w, err)
 				return
 			}
-			request.Header.Set("Content-Type", "application/json") // whatever curl -d calls it
+			request.Header.Set("Content-Type", "application/json")                                             // whatever curl -d calls it
+			request.Body = io.NopCloser(transform.NewReader(request.Body, unicode.BOMOverride(transform.Nop))) // and however the file was saved
 			next(ctx)
 		}},
 	}

@@ -86,3 +86,11 @@ func TestWritesHonourIfMatch(t *testing.T) {
 	must(f.Merge(t.Context(), "box", client.Rules(`{"allow":["npm"]}`), client.IfMatch(made.Revision)))(t)
 	f.refused(client.CodePreconditionFailed, root, "PATCH /v1/sandboxes/box", `{"network":{}}`, "If-Match", tag)
 }
+
+func TestABodyMayStartWithAByteOrderMark(t *testing.T) {
+	f, _ := withBox(t)
+	f.ok(f.token(operate, ""), "POST /v1/sandboxes/box/network", "\uFEFF{\r\n\"allow\": [\"pypi\"]\r\n}\r\n")
+	if !f.passes("box", "pypi.org") {
+		t.Error("the rule was lost")
+	}
+}

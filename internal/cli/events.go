@@ -52,7 +52,7 @@ func (a *app) eventsCommand() *cobra.Command {
 
 // printEvents prints each node's past events in turn, and then follows them all.
 func (a *app) printEvents(ctx context.Context, query client.EventQuery, follow bool, out *eventPrinter) error {
-	nodes, err := a.nodesFor(query.Sandbox)
+	nodes, err := a.nodesFor(ctx, query.Sandbox)
 	if err != nil {
 		return err
 	}

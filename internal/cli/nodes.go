@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,10 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -23,9 +20,6 @@ import (
 	"github.com/postern-sh/postern/internal/unixsock"
 	"github.com/postern-sh/postern/policy"
 )
-
-// runPatience is how long a listing waits for a lone run.
-const runPatience = 2 * time.Second
 
 // nodeClient returns a client for the node that --node names, or else for this user's postern serve.
 func (a *app) nodeClient() (*client.Client, error) {
@@ -47,7 +41,7 @@ func checkRuntimeDir() error {
 
 // nodesFor returns the nodes that may have a sandbox: the one that --node names, or else this
 // user's run of that name and postern serve. Without a name, that is every run.
-func (a *app) nodesFor(name string) ([]*client.Client, error) {
+func (a *app) nodesFor(ctx context.Context, name string) ([]*client.Client, error) {
 	served, err := a.nodeClient()
 	if err != nil || a.node != "" {
 		return []*client.Client{served}, err
@@ -56,13 +50,41 @@ func (a *app) nodesFor(name string) ([]*client.Client, error) {
 	files, _ := os.ReadDir(dir) // there is none before the first run
 	var nodes []*client.Client
 	for _, file := range files {
-		path := filepath.Join(dir, file.Name())
-		if strings.HasSuffix(path, ".sock") && (name == "" || path == client.RunSocket(name)) {
-			run, _ := client.New(path, client.Options{}) // any path is an address
-			nodes = append(nodes, run)
+		run, isSocket := strings.CutSuffix(file.Name(), ".sock")
+		if !isSocket || name != "" && name != run {
+			continue
+		}
+		switch path := client.RunSocket(run); {
+		case !suspended(ctx, path):
+			c, _ := client.New(path, client.Options{}) // any path is an address
+			nodes = append(nodes, c)
+		case name == "":
+			a.notef("the run %s is suspended, and is left out", run)
+		default:
+			return nil, withHint(fmt.Errorf("the run %s is suspended, so it cannot answer", run), "resume it with fg, and try from another terminal")
 		}
 	}
 	return append(nodes, served), nil
+}
+
+// suspended reports whether the run at a socket is stopped, as by Ctrl-Z. A call to it would hang.
+// In passing it clears away the socket of a run that was killed.
+func suspended(ctx context.Context, socket string) bool {
+	conn, err := unixsock.Dial(ctx, socket)
+	if err != nil {
+		// A new one may be between bind and listen.
+		if info, err := os.Lstat(socket); err == nil && time.Since(info.ModTime()) > time.Minute {
+			_ = unixsock.RemoveStale(socket)
+		}
+		return false
+	}
+	defer conn.Close()
+	peer, err := unixsock.Peer(conn)
+	if err != nil {
+		return false
+	}
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", peer.Pid)) // it may have just ended
+	return strings.Contains(string(status), "\nState:\tT")
 }
 
 // absent reports whether err only means that a node which was looked for, not named, is not there.
@@ -75,7 +97,7 @@ func (a *app) findSandbox(ctx context.Context, name string) (owner *client.Clien
 	if name, err = node.CheckName("sandbox", name); err != nil {
 		return nil, found, fromNode(err)
 	}
-	nodes, err := a.nodesFor(name)
+	nodes, err := a.nodesFor(ctx, name)
 	if err != nil {
 		return nil, found, err
 	}
@@ -139,30 +161,18 @@ func (a *app) onSandbox(do func(ctx context.Context, c *client.Client, sandbox c
 
 // listSandboxes returns the sandboxes of every node in reach.
 func (a *app) listSandboxes(ctx context.Context, filter client.Filter) ([]client.Sandbox, error) {
-	nodes, err := a.nodesFor("")
+	nodes, err := a.nodesFor(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	lists, errs := make([][]client.Sandbox, len(nodes)), make([]error, len(nodes))
-	var wg sync.WaitGroup
-	for i, c := range nodes[:len(nodes)-1] {
-		// A run that is suspended does not answer, and must not hide the others.
-		wg.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, runPatience)
-			defer cancel()
-			lists[i], errs[i] = c.Sandboxes(ctx, filter)
-		})
-	}
-	all, err := nodes[len(nodes)-1].Sandboxes(ctx, filter)
-	if wg.Wait(); err != nil && !a.absent(err) {
-		return nil, fromNode(err)
-	}
-	for i, err := range errs {
-		if errors.Is(err, context.DeadlineExceeded) {
-			a.notef("the run at %s does not answer; it may be suspended", nodes[i].Address())
+	var all []client.Sandbox
+	for i, c := range nodes {
+		list, err := c.Sandboxes(ctx, filter)
+		if isRun := i < len(nodes)-1; err != nil && !isRun && !a.absent(err) { // a run may end at any time
+			return nil, fromNode(err)
 		}
+		all = append(all, list...)
 	}
-	all = append(slices.Concat(lists...), all...)
 	slices.SortStableFunc(all, func(a, b client.Sandbox) int { return cmp.Compare(a.Name, b.Name) })
 	return all, nil
 }
@@ -178,31 +188,4 @@ func (a *app) completeSandbox(cmd *cobra.Command, args []string, _ string) ([]co
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
-}
-
-// nodeRules returns the RULES flags as a node takes them, or nil if there are none. A file with no
-// flags beside it goes as it was written.
-func (a *app) nodeRules(r *ruleFlags) (client.Rules, error) {
-	if r.configFile != "" {
-		return nil, &policy.Error{Message: "--config does not apply here: a node has its own", Hint: "give it to postern serve"}
-	}
-	flags, err := r.flagSpec()
-	if err != nil || flags.IsZero() && r.policyFile == "" {
-		return nil, err
-	}
-	if r.policyFile == "" {
-		return json.Marshal(flags)
-	}
-	text, err := readPolicyFile(string(r.policyFile))
-	if err != nil {
-		return nil, err
-	}
-	spec, err := a.parseSpec(string(r.policyFile), text)
-	if err != nil {
-		return nil, err
-	}
-	if flags.IsZero() && utf8.Valid(text) {
-		return client.RulesText(string(text)), nil
-	}
-	return json.Marshal(spec.Plus(flags))
 }

@@ -135,6 +135,10 @@ func (n *Node) bindSecrets(sh *shared, st *state) error {
 // under a shared change, which one sandbox's rules must not be able to hold up.
 func (n *Node) failClosed(st *state, cause error) {
 	n.opts.Log.Error("a sandbox's rules cannot take effect, so it has no network", "sandbox", st.Name, "cause", cause)
-	st.policy, _ = policy.Compile(policy.Layers{Offline: true}) // there is no rule to be wrong
-	st.secrets, st.fault = nil, cause.Error()
+	st.policy, st.secrets, st.fault = noNetwork(), nil, cause.Error()
+}
+
+func noNetwork() *policy.Policy {
+	offline, _ := policy.Compile(policy.Layers{Offline: true}) // there is no rule to be wrong
+	return offline
 }

@@ -73,8 +73,19 @@ func (n *Node) openGateway(st *state, config gateway.Config) (err error) {
 	if config.Sockets != nil && !slices.ContainsFunc(config.Inside.Addrs, netip.Addr.IsLoopback) {
 		config.DHCP = link.AnswerDHCP
 	}
+	// A program inside may have taken a host port while the node was down. Such a sandbox must
+	// still get its gateway, so that a change of rules can mend it.
+	risky := st.restored && len(st.policy.HostPorts()) > 0
+	if risky {
+		config.Policy = noNetwork()
+	}
 	if st.gateway, err = n.engine.Open(config); err != nil {
 		return fail(client.CodeConflict, "%v", err)
+	}
+	if risky {
+		if err := st.enforce(); err != nil {
+			n.failClosed(st, err)
+		}
 	}
 	n.republish(st)
 	return nil

@@ -45,7 +45,7 @@ func (n *Node) Restore(ctx context.Context) error {
 func decodeSandboxes(entries []store.Entry) ([]*state, error) {
 	states := make([]*state, len(entries))
 	for i, entry := range entries {
-		states[i] = &state{revision: entry.Revision}
+		states[i] = &state{revision: entry.Revision, restored: true}
 		if err := json.Unmarshal(entry.Value, &states[i].record); err != nil {
 			return nil, fmt.Errorf("the record %s: %w", entry.Key, err)
 		}

@@ -36,6 +36,8 @@ type state struct {
 	gateway *gateway.Gateway // nil while detached
 	// lost says why a link could not be brought back.
 	lost string
+	// restored marks a sandbox from before the node started.
+	restored bool
 }
 
 // end stops the sandbox's traffic for good. The caller holds s.mu.
