@@ -197,6 +197,17 @@ func TestEventsArePagedAndFiltered(t *testing.T) {
 	wantOutput(t, n.CLI("blocked", "box"), 0, "there are no blocked hosts") // a namesake starts afresh
 }
 
+func TestStoredSetsAreListed(t *testing.T) {
+	t.Parallel()
+	n := lab.Plain.Serve(t)
+	n.CLI("sets", "set", "corp", "git.example.com:22", "--allow-private", "mirror.example.com").OK(t)
+	wantOutput(t, n.CLI("sets", "corp"), 0, "git.example.com:22", "private")
+	wantOutput(t, n.CLI("sets", "ls"), 0, "stored")
+	n.CLI("sets", "rm", "corp").OK(t)
+	wantOutput(t, n.CLI("sets", "corp"), 2, "is not a rule set")
+	wantOutput(t, n.CLI("create", "--allow", "pypi"), 2, "only a node that runs as root", "run --node")
+}
+
 func TestBlockedShowsQuestionsAndAllowAnswersThem(t *testing.T) {
 	t.Parallel()
 	n := lab.Root.Serve(t)

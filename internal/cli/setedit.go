@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/unixsock"
 	"github.com/postern-sh/postern/policy"
 )
 
@@ -14,6 +15,16 @@ import (
 func (a *app) withSetEditing(sets *cobra.Command) *cobra.Command {
 	remove := a.removeCommand("rm NAME", "Remove a stored set, which restores the built-in one or the config file's", (*client.Client).RemoveSet)
 	remove.Aliases = []string{"restore"}
+	// What `sets set` stored, `sets` must show: so it too finds the user's node, if one is serving.
+	sets.PreRun = func(cmd *cobra.Command, _ []string) {
+		if a.node != "" || cmd.Flags().Changed("config") || checkRuntimeDir() != nil {
+			return
+		}
+		if conn, err := unixsock.Dial(cmd.Context(), client.DefaultSocket()); err == nil {
+			_ = conn.Close()
+			a.node = client.DefaultSocket()
+		}
+	}
 	sets.AddCommand(a.setSetCommand(), remove,
 		listCommand(a, "sets", "SET FROM ENTRIES", (*client.Client).Sets, func(set client.Set) []string {
 			var spec policy.Spec
