@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/tls"
 	"fmt"
 
 	"github.com/postern-sh/postern/internal/lab"
@@ -10,6 +11,8 @@ func memoryRows() []row {
 	return []row{
 		{name: "idle", about: "Memory for each of 4,000 idle connections", unit: "KiB",
 			setup: afresh(idleCost, "postern", "squid", "haproxy")},
+		{name: "inspect-idle", about: "Memory for each of 1,000 idle inspected connections", unit: "KiB",
+			setup: afresh(idleInspectedCost, "postern", "squid")},
 		{name: "inspect-memory", about: "Peak memory during a 2 GiB inspected download", unit: "MiB",
 			setup: afresh(downloadPeak, "postern")},
 	}
@@ -41,6 +44,23 @@ func idleCost(b *bench, site *site, s side) sample {
 	}
 	return sample{value: float64(s.sum(resident)-memory) / count,
 		note: fmt.Sprintf("%.1f descriptors", float64(s.sum(lab.Descriptors)-descriptors)/count)}
+}
+
+func idleInspectedCost(b *bench, site *site, s side) sample {
+	const count = 1000
+	open := func() {
+		conn := tls.Client(s.sandbox.Connect(b, "tcp", site.inspected.AddrPort(443)), &tls.Config{InsecureSkipVerify: true, ServerName: site.inspected.Name})
+		_, _ = fmt.Fprintf(conn, "HEAD /0 HTTP/1.1\r\nHost: %s\r\n\r\n", site.inspected.Name)
+		_, err := conn.Read(make([]byte, 1024))
+		lab.Must(b, err)
+	}
+	resident := func(pid int) int { return lab.Status(pid, "VmRSS") }
+	open() // which loads the roots and issues the certificate
+	memory := s.sum(resident)
+	for range count {
+		open()
+	}
+	return sample{value: float64(s.sum(resident)-memory) / count}
 }
 
 func downloadPeak(b *bench, site *site, s side) sample {

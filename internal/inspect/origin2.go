@@ -23,7 +23,7 @@ func newHTTP2Conn(ctx context.Context, conn net.Conn) (*http.ClientConn, error) 
 	transport := &http.Transport{
 		DialContext: dialled, DialTLSContext: dialled, Protocols: http2Only(),
 		DisableCompression: true, MaxResponseHeaderBytes: maxResponseHead,
-		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow},
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow, MaxReadFrameSize: bulkBufferSize},
 	}
 	scheme := "http"
 	if _, ok := conn.(*tls.Conn); ok {

@@ -16,7 +16,7 @@ const (
 	originIdleTimeout = 30 * time.Second
 	sweepInterval     = 5 * time.Second
 	// The bounds on kept connections leave the node's descriptors to traffic.
-	maxKeptPerOrigin = 128
+	maxKeptPerOrigin = 512
 	maxKept          = 1024
 	// trustIdle is how long a connection goes unchecked, for a request that can be sent again.
 	trustIdle = 100 * time.Millisecond
