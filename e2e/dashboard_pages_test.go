@@ -1,0 +1,151 @@
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/event"
+	"github.com/postern-sh/postern/internal/lab"
+)
+
+var screenshots = flag.String("screenshots", "", "save a picture of every page of the dashboard in this `directory`")
+
+// withHistory restarts a node with events that are written straight into its log.
+func withHistory(t lab.T, n *lab.Served, write func(*event.Log)) {
+	n.Postern.Stop()
+	dir := filepath.Join(n.State, "events")
+	log, err := event.Open(event.Options{Dir: dir})
+	lab.Must(t, err)
+	write(log)
+	lab.Must(t, log.Close())
+	files, _ := filepath.Glob(dir + "/*")
+	for _, file := range files {
+		lab.Must(t, n.User.Own(file))
+	}
+	n.Start()
+}
+
+// anHourOfWork makes up traffic for sandboxes, which it takes as project and name.
+func anHourOfWork(log *event.Log, sandboxes [][2]string) {
+	random := rand.New(rand.NewPCG(1, 2))
+	allowed := []string{"api.anthropic.com", "github.com", "files.pythonhosted.org", "pypi.org"}
+	refused := []event.Event{
+		{Stage: event.Connect, Host: "api.stripe.com", Port: 443, Protocol: "tcp", Reason: "no-rule"},
+		{Stage: event.DNS, Host: "index.crates.io", Reason: "no-rule"},
+		{Stage: event.Request, Host: "github.com", Port: 443, Protocol: "tcp", Reason: "read-only", Method: "POST", Path: "/acme/shop.git/git-receive-pack"},
+		{Stage: event.DNS, Host: "pastebin.com", Reason: "denied", Rule: "pastebin.com"},
+	}
+	for second := range 3600 {
+		for i, s := range sandboxes {
+			if random.IntN(100) > 4+(second/60*(i+3)%11)*(second/600%3+1) {
+				continue
+			}
+			host := allowed[random.IntN(len(allowed))]
+			e := event.Event{Stage: event.Connect, Host: host, Port: 443, Protocol: "tcp", Allowed: true, Reason: "allowed", Rule: host, Sent: random.Int64N(9000), Received: random.Int64N(900_000)}
+			if i < len(refused) && i != 2 && second/240%3 == 2 && random.IntN(3) == 0 {
+				e = refused[random.IntN(len(refused)-i)]
+			}
+			e.Time, e.Project, e.Sandbox = time.Now().Add(time.Duration(second-3600)*time.Second), s[0], s[1]
+			log.Record(e)
+		}
+	}
+}
+
+func TestEveryPageFitsItsScreen(t *testing.T) {
+	t.Parallel()
+	n, b := lab.Plain.Serve(t, "--listen", "127.0.0.1:0", "--name", "build-01"), newBrowser(t)
+	visit := func(name, path string) {
+		b.do(chromedp.Navigate(n.URL() + path))
+		b.until("document.querySelector('#link')?.textContent !== ''")
+		b.look(name)
+	}
+	visit("signin", "/signin")
+	token := newToken(t, n, client.ScopeAdmin)
+	b.signIn(n.URL(), token)
+	visit("empty", "/")
+
+	n.CLI("project", "set", "shop", "--allow", "pypi,github", "--deny", "pastebin.com").OK(t)
+	n.CLI("project", "set", "research", "--allow", "pypi,github").OK(t)
+	sandboxes := [][2]string{{"shop", "checkout-agent"}, {"shop", "ci-4812"}, {"shop", "docs-build"}, {"research", "eval-runner"}}
+	for _, s := range sandboxes {
+		n.CLI("create", s[1], "--proxy", "--project", s[0], "--allow", "anthropic").OK(t)
+	}
+	withHistory(t, n, func(log *event.Log) { anHourOfWork(log, sandboxes) })
+	fetchLater(t, runOn(t, n, "scratch", "--mode", "ask"), "https://huggingface.co")
+	waitForQuestions(t, n.User, "scratch", 1)
+	b.signIn(n.URL(), token)
+	for name, path := range map[string]string{
+		"overview": "/", "activity": "/sandboxes/checkout-agent", "asking": "/sandboxes/scratch", "events": "/events?refused&sandbox=ci-4812",
+		"settings": "/settings", "set": "/settings/set?name=npm", "project": "/settings/project?name=shop", "missing": "/sandboxes/gone",
+	} {
+		visit(name, path)
+	}
+	b.open(n.URL() + "/sandboxes/checkout-agent/rules")
+	b.submit(".check input", "POST https://github.com/acme/shop.git/git-receive-pack")
+	b.sees(".check output", "read-only")
+	b.submit("textarea", "allow:\n  - anthropic\n  - crate\n")
+	b.sees(".editor output", "crates")
+	b.look("rules")
+}
+
+// look checks that the page needs no sideways scrolling, and saves pictures of it if asked to.
+func (b browser) look(name string) {
+	b.t.Helper()
+	for _, width := range []int64{390, 1200} {
+		b.do(chromedp.EmulateViewport(width, 700))
+		if b.eval("document.documentElement.scrollWidth > innerWidth") != "false" {
+			b.t.Errorf("the page %s is wider than %d pixels", name, width)
+		}
+		for _, theme := range []string{"dark", "light"} {
+			if *screenshots != "" {
+				b.eval("document.documentElement.dataset.theme = '" + theme + "'")
+				png, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+				lab.Must(b.t, err)
+				lab.Must(b.t, os.WriteFile(fmt.Sprintf("%s/%s-%d-%s.png", *screenshots, name, width, theme), png, 0o600))
+			}
+		}
+	}
+}
+
+// BenchmarkDashboard times pages on a node with 2,000 sandboxes, each busy in every minute of the
+// last hour, and a million events.
+func BenchmarkDashboard(b *testing.B) {
+	const sandboxes, events = 2000, 1_000_000
+	n := serveDashboard(b)
+	project := func(i int) string { return fmt.Sprint("p", i%20) }
+	for i := range sandboxes {
+		if i < 20 {
+			n.CLI("project", "set", project(i), "--allow", "dev").OK(b)
+		}
+		_, err := n.Create(context.Background(), client.CreateRequest{Name: fmt.Sprint("s", i), Project: project(i), Kind: client.KindProxy})
+		lab.Must(b, err)
+	}
+	withHistory(b, n, func(log *event.Log) {
+		for i := range events {
+			log.Record(event.Event{
+				Time: time.Now().Add(time.Hour / events * time.Duration(i-events)), Project: project(i), Sandbox: fmt.Sprint("s", i%sandboxes),
+				Stage: event.Connect, Host: fmt.Sprintf("host%d.example.com", i%23), Port: 443, Protocol: "tcp", Allowed: i%7 != 0, Reason: "no-rule",
+			})
+			if i%10_000 == 0 {
+				log.Flush()
+			}
+		}
+	})
+	v := signedIn(b, n, newToken(b, n, client.ScopeAdmin))
+	for _, path := range []string{"/", "/?q=p7", "/sandboxes/s7", "/sandboxes/s7/rules", "/events", "/events?sandbox=s7&refused", "/settings"} {
+		b.Run(path, func(b *testing.B) {
+			for b.Loop() {
+				v.wants("200", path, nil)
+			}
+		})
+	}
+}
