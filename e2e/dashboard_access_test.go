@@ -97,7 +97,7 @@ func TestWhoMayPressAllow(t *testing.T) {
 	operator.wants("403", answer, url.Values{"allow": {"host_ports: [22]"}})
 	operator.wants("403", "/settings", nil)
 	operator.wants("403", "/settings/defaults", url.Values{"text": {rules}})
-	if shown := reader.wants("200", page, nil); !strings.Contains(shown, h.Name) || strings.Contains(shown, ">Allow") {
+	if shown := reader.wants("200", page, nil); !strings.Contains(shown, h.Name) || strings.Contains(shown, "/answer") {
 		t.Error("a reader must see the host, and no button")
 	}
 	if shown := outsider.wants("200", "/", nil) + outsider.wants("200", "/events", nil); strings.Contains(shown, page) {
@@ -135,7 +135,7 @@ func TestTextFromASandboxStaysText(t *testing.T) {
 	s := runOn(t, n, "job", "--allow", h.Name, "--read-only", h.Name, "-v")
 	query(t, s, "udp", `<img>\027[2J\"'.test`, 1)
 	wantReset(t, s, h.AddrPort(443), helloFor("<script>\x1b]0;x\x07.test"))
-	tlsConfig := s.TLSConfig(t, h.Name)
+	tlsConfig := s.TLSConfig(h.Name)
 	conn := tls.Client(s.Connect(t, "tcp", h.NamePort(443)), tlsConfig)
 	_, err := io.WriteString(conn, "POST /<img/src=x>\"'\u009b2J\u202e HTTP/1.1\r\nHost: "+h.Name+"\r\nConnection: close\r\n\r\n")
 	lab.Must(t, err)

@@ -1,12 +1,6 @@
 // Sends forms without leaving the page, and runs the editors and the filters.
 import { follow, parse } from "./live.js";
 
-// The key that changes need arrives once, in the address that sign-in leads to.
-if (location.hash.startsWith("#key=")) {
-  localStorage.key = location.hash.slice("#key=".length);
-  history.replaceState(null, "", location.pathname + location.search);
-}
-
 function failure(message) {
   return Object.assign(document.createElement("div"), { className: "result bad", textContent: message });
 }
@@ -19,7 +13,7 @@ function toast(result) {
 async function send(form, button) {
   const body = new URLSearchParams(new FormData(form, button));
   try {
-    const reply = await fetch(form.action, { method: "POST", body, headers: { "Postern-Key": localStorage.key ?? "" } });
+    const reply = await fetch(form.action, { method: "POST", body, headers: { "Postern-Key": localStorage.getItem("key") ?? "" } });
     return parse(await reply.text()).querySelector(".result") ?? failure(`The node answered ${reply.status}`);
   } catch {
     return failure("The node does not answer");

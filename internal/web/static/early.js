@@ -1,4 +1,12 @@
-// Runs before the first paint, so that a chosen theme does not flash.
+// Runs before the first paint.
+
+// The key that changes need arrives once, in the address that sign-in leads to.
+if (location.hash.startsWith("#key=")) {
+  localStorage.setItem("key", location.hash.slice("#key=".length));
+  history.replaceState(null, "", location.pathname + location.search);
+}
+
+// A chosen theme is applied at once, so that the other does not flash.
 {
   const root = document.documentElement;
   const system = () => (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
