@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+
+	"github.com/postern-sh/postern/internal/event"
 )
 
 // addJSONFlag gives a listing its --json flag.
@@ -16,9 +19,14 @@ func addJSONFlag(cmd *cobra.Command) *bool {
 
 // printJSON prints v as one line of JSON.
 func (a *app) printJSON(v any) error {
-	encoder := json.NewEncoder(a.stdout)
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(v)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	_, err := a.stdout.Write(event.PrintableJSON(line.Bytes()))
+	return err
 }
 
 // printTable prints rows in aligned columns. Cells must be safe to show already.

@@ -57,8 +57,12 @@ func (o offer) withAnswers(v *visit, s client.Sandbox, hint string, allow, deny 
 		o.Allow, o.Deny = string(allow), string(deny)
 		o.ForProject = s.Project != "" && v.node.Scope == client.ScopeAdmin
 	}
-	if rule := strings.TrimPrefix(hint, "--allow "); rule != o.Host && rule != event.Target(o.Host, o.Port, o.Protocol) {
+	switch rule := strings.TrimPrefix(hint, "--allow "); {
+	case o.Allow == "" || strings.TrimSuffix(rule, ".") == o.Host || rule == event.Target(o.Host, o.Port, o.Protocol):
+	case strings.Contains(rule, "."):
 		o.Adds = hint
+	default:
+		o.Adds = "the set " + rule
 	}
 	return o
 }
