@@ -131,6 +131,7 @@ func TestCNIRefuses(t *testing.T) {
 	c, ctx := startCluster(t), t.Context()
 	for settings, why := range map[string]string{
 		`, "projekt": "ci"`:                               `unknown key "projekt"`,
+		`, "project": ""`:                                 "project is empty",
 		`, "projectFromNamespace": true`:                  "no-project",
 		`, "projectFromNamespace": true, "project": "ci"`: "not both",
 	} {

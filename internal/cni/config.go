@@ -57,6 +57,9 @@ func (c *call) validate() error {
 		if !slices.ContainsFunc(known, matches) && !strings.HasPrefix(key, "cni.dev/") {
 			return invalidConfig("unknown key %q: Postern's own are node, project and projectFromNamespace", key)
 		}
+		if matches("project") && c.Project == "" {
+			return invalidConfig("project is empty: name one, or leave the key out")
+		}
 	}
 	if c.Project != "" && c.ProjectFromNamespace {
 		return invalidConfig("give project or projectFromNamespace, not both")
