@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -40,6 +41,15 @@ type client struct {
 	load
 	hello []byte
 	h2    *http.Transport
+	moved atomic.Int64 // bytes of payload
+}
+
+// Write counts the payload that it is given.
+func (c *client) Write(p []byte) (int, error) { return len(p), c.count(len(p), nil) }
+
+func (c *client) count(n int, err error) error {
+	c.moved.Add(int64(n))
+	return err
 }
 
 func newClient(l load) *client {
@@ -67,24 +77,23 @@ func (c *client) tlsConfig() *tls.Config {
 func (c *client) worker() (step, error) {
 	switch c.Kind {
 	case connect:
-		return func() (int, error) {
+		return func() error {
 			conn, err := c.openRaw()
 			if err != nil {
-				return 0, err
+				return err
 			}
-			return 0, conn.Close()
+			return conn.Close()
 		}, nil
 	case request:
 		get, _, err := c.openHTTP()
 		return get, err
 	case request2:
-		_, err := c.getOverHTTP2()
-		return c.getOverHTTP2, err
+		return c.getOverHTTP2, c.getOverHTTP2()
 	case newRequest:
-		return func() (int, error) {
+		return func() error {
 			get, conn, err := c.openHTTP()
 			if err != nil {
-				return 0, err
+				return err
 			}
 			defer conn.Close()
 			return get()
@@ -139,15 +148,15 @@ func (c *client) stream(conn net.Conn) step {
 	buf := make([]byte, len(zeros))
 	switch c.Kind {
 	case download:
-		return func() (int, error) { return conn.Read(buf) }
+		return func() error { return c.count(conn.Read(buf)) }
 	case upload:
-		return func() (int, error) { return conn.Write(zeros[:]) }
+		return func() error { return c.count(conn.Write(zeros[:])) }
 	default:
-		return func() (int, error) {
+		return func() error {
 			if _, err := conn.Write(buf[:c.Size]); err != nil {
-				return 0, err
+				return err
 			}
-			return io.ReadFull(conn, buf[:c.Size])
+			return c.count(io.ReadFull(conn, buf[:c.Size]))
 		}
 	}
 }
@@ -163,36 +172,36 @@ func (c *client) openHTTP() (step, net.Conn, error) {
 	}
 	text := fmt.Appendf(nil, "GET /%d HTTP/1.1\r\nHost: %s\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n", c.Size, c.Name)
 	replies, buf := bufio.NewReader(conn), make([]byte, min(c.Size, len(zeros)))
-	return func() (int, error) {
+	return func() error {
 		if _, err := conn.Write(text); err != nil {
-			return 0, err
+			return err
 		}
 		response, err := http.ReadResponse(replies, nil)
 		if err != nil {
-			return 0, err
+			return err
 		}
 		return c.readBody(response, buf)
 	}, conn, err
 }
 
-func (c *client) getOverHTTP2() (int, error) {
+func (c *client) getOverHTTP2() error {
 	response, err := (&http.Client{Transport: c.h2}).Get(fmt.Sprintf("https://%s/%d", c.Name, c.Size))
 	if err != nil {
-		return 0, err
+		return err
 	}
 	if response.ProtoMajor != 2 {
-		return 0, errors.New("the answer is in " + response.Proto)
+		return errors.New("the answer is in " + response.Proto)
 	}
 	return c.readBody(response, make([]byte, min(c.Size, 32<<10)))
 }
 
-func (c *client) readBody(response *http.Response, buf []byte) (int, error) {
+func (c *client) readBody(response *http.Response, buf []byte) error {
 	defer response.Body.Close()
-	n, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, response.Body, buf)
+	n, err := io.CopyBuffer(c, response.Body, buf)
 	if err == nil && (response.StatusCode != http.StatusOK || int(n) != c.Size) {
 		err = fmt.Errorf("%s, with %d of %d bytes", response.Status, n, c.Size)
 	}
-	return int(n), err
+	return err
 }
 
 // openUDP returns a step that sends again after a loss, as a resolver would.
@@ -207,8 +216,9 @@ func (c *client) openUDP() (step, error) {
 	if err != nil {
 		return nil, err
 	}
-	exchange := func() (n int, err error) {
-		for range 50 {
+	exchange := func() (err error) {
+		var n int
+		for range 250 {
 			_ = conn.SetReadDeadline(time.Now().Add(20 * time.Millisecond))
 			_, _ = conn.Write(message)
 			if n, err = conn.Read(buf); !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -218,8 +228,7 @@ func (c *client) openUDP() (step, error) {
 		if err == nil && !good(n) {
 			err = fmt.Errorf("wrong answer %x", buf[:n])
 		}
-		return n, err
+		return err
 	}
-	_, err = exchange()
-	return exchange, err
+	return exchange, exchange()
 }

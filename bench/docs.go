@@ -106,7 +106,7 @@ func (r result) tableRow() string {
 	noted := func(text, note string) string { return strings.TrimSuffix(text+", "+note, ", ") }
 	var peers []string
 	for _, s := range r.Scores[1:] {
-		peer := fmt.Sprintf("%s: **%.2fx**", noted(s.Name+" "+figure(s.Value), s.Note), s.Ratio)
+		peer := fmt.Sprintf("%s: **%s**", noted(s.Name+" "+figure(s.Value), s.Note), times(s.Ratio))
 		if s.Target != 0 {
 			peer += " (target " + s.verdict() + ")"
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,16 +30,21 @@ type load struct {
 	// Workers repeat the work until Duration has passed, and do it at least once.
 	Workers  int
 	Duration time.Duration
+	// Carrier is the process whose processor time is counted, with its descendants'.
+	Carrier int
 }
+
+// ramp is the time that windows and queues get to fill before counting starts.
+const ramp = 100 * time.Millisecond
 
 // A tally is the work that a load got done.
 type tally struct {
 	Steps, Bytes int64
-	Seconds      float64
+	CPU, Elapsed time.Duration
 }
 
-// A step does one piece of work, and returns the size of its payload.
-type step func() (int, error)
+// A step does one piece of work.
+type step func() error
 
 // runIn runs the client in a namespace.
 func (l load) runIn(t lab.T, ns *lab.Namespace) (done tally) {
@@ -65,34 +71,32 @@ func runLoad(spec string) int {
 	return 0
 }
 
-// run opens every worker's connection before the clock starts. Any failure fails the whole run.
+// run counts only what is done while every worker is under way. Any failure fails the whole run.
 func (l load) run() (tally, error) {
 	c := newClient(l)
-	steps := make([]step, l.Workers)
-	for i := range steps {
-		var err error
-		if steps[i], err = c.worker(); err != nil {
-			return tally{}, err
-		}
-	}
-	var count, bytes atomic.Int64
+	var count atomic.Int64
 	var over atomic.Bool
+	var opened sync.WaitGroup
 	var group errgroup.Group
-	start := time.Now()
-	time.AfterFunc(l.Duration, func() { over.Store(true) })
-	for _, step := range steps {
+	for range l.Workers {
+		opened.Add(1)
 		group.Go(func() error {
-			for first := true; first || !over.Load(); first = false {
-				n, err := step()
-				if err != nil {
-					return err
-				}
+			step, err := c.worker()
+			opened.Done()
+			opened.Wait()
+			for first := true; err == nil && (first || !over.Load()); first = false {
+				err = step()
 				count.Add(1)
-				bytes.Add(int64(n))
 			}
-			return nil
+			return err
 		})
 	}
-	err := group.Wait()
-	return tally{count.Load(), bytes.Load(), time.Since(start).Seconds()}, err
+	now := func() tally { return tally{count.Load(), c.moved.Load(), side{pid: l.Carrier}.cpu(), 0} }
+	opened.Wait()
+	time.Sleep(ramp)
+	before, start := now(), time.Now()
+	time.Sleep(l.Duration)
+	after, elapsed := now(), time.Since(start)
+	over.Store(true)
+	return tally{after.Steps - before.Steps, after.Bytes - before.Bytes, after.CPU - before.CPU, elapsed}, group.Wait()
 }

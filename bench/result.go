@@ -69,15 +69,23 @@ func figure(v float64) string {
 	return strconv.FormatFloat(rounded, 'f', -1, 64)
 }
 
+// times gives a ratio. One far below 1 reads better as a fraction.
+func times(ratio float64) string {
+	if ratio < 0.2 {
+		return fmt.Sprintf("1/%.1f", 1/ratio)
+	}
+	return fmt.Sprintf("%.2fx", ratio)
+}
+
 // verdict says how a ratio stands to its target, if it has one.
 func (s score) verdict() string {
 	switch {
 	case s.Target == 0:
 		return ""
 	case s.Ratio >= s.Target:
-		return fmt.Sprintf("%.2fx met", s.Target)
+		return times(s.Target) + " met"
 	default:
-		return fmt.Sprintf("%.2fx missed", s.Target)
+		return times(s.Target) + " missed"
 	}
 }
 
@@ -89,12 +97,12 @@ func (r result) print() {
 			cpu = figure(s.CPU) + " µs CPU"
 		}
 		if s.Ratio != 0 {
-			ratio = fmt.Sprintf("%.2fx (%.2f to %.2f)", s.Ratio, s.Low, s.High)
+			ratio = fmt.Sprintf("%s (%s to %s)", times(s.Ratio), times(s.Low), times(s.High))
 		}
 		if s.Target != 0 {
 			target = "target " + s.verdict()
 		}
-		line := fmt.Sprintf("  %-15s %7s %-7s %12s  %-23s %s", s.Name, figure(s.Value), r.Unit, cpu, ratio, strings.TrimSpace(target+"  "+s.Note))
+		line := fmt.Sprintf("  %-15s %7s %-7s %12s  %-26s %s", s.Name, figure(s.Value), r.Unit, cpu, ratio, strings.TrimSpace(target+"  "+s.Note))
 		fmt.Println(strings.TrimRight(line, " "))
 	}
 }

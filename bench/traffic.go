@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"time"
 
 	"github.com/postern-sh/postern/internal/lab"
 	"github.com/postern-sh/postern/internal/link"
@@ -149,16 +148,17 @@ func (l load) unit() string {
 
 // contender measures the rate at which a side carries the load from a namespace, once it is warm.
 func (l load) contender(b *bench, name string, s side, from *lab.Namespace) contender {
-	l.Duration = 100 * time.Millisecond
 	l.runIn(b, from)
-	l.Duration = b.duration
+	l.Duration, l.Carrier = b.duration, s.pid
 	return contender{name, func() sample {
-		before := s.cpu()
 		done := l.runIn(b, from)
+		if done.Steps+done.Bytes == 0 {
+			b.Fatalf("%s got nothing done in %v: raise -time", name, b.duration)
+		}
 		work := float64(done.Steps)
 		if l.bulky() {
 			work = float64(done.Bytes) / 1e6
 		}
-		return sample{value: work / done.Seconds, cpu: float64((s.cpu() - before).Microseconds()) / work}
+		return sample{value: work / done.Elapsed.Seconds(), cpu: float64(done.CPU.Microseconds()) / work}
 	}}
 }

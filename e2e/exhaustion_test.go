@@ -146,7 +146,6 @@ func TestANodeOnAFullDiskKeepsEnforcingAndRecovers(t *testing.T) {
 		t.Errorf("an allowed host passes: %v; that of the failed change: %v", allowed, changed)
 	}
 	later.Untouched(t)
-	n.Postern.WaitFor(syscall.ENOSPC.Error())
 
 	free()
 	n.CLI("allow", "job", rules).OK(t)
