@@ -34,6 +34,7 @@ lint: tools $(TYPESCRIPT)/node_modules
 	golangci-lint run ./...
 	GOOS=wasip1 GOARCH=wasm golangci-lint run ./policy/wasm
 	cd $(TYPESCRIPT) && npm run lint
+	cd sdk/python && PATH=$(CURDIR)/.tools/python/bin:$$PATH sh -ec 'ruff check; ruff format --check; mypy'
 	shellcheck .ci/run .ci/install .ci/fuzz
 
 bench: tools
