@@ -86,15 +86,15 @@ func (g *Gateway) resolve(ctx context.Context, a *admission) {
 	}
 	g.keepIfGuarded(a.rules.policy, name, answer)
 	for i, addr := range answer.Addrs {
-		d := g.decide(a.rules.policy, a.query, name, addr)
+		d := g.guard(a.rules.policy, a.query, g.decide(a.rules.policy, a.query, name, addr))
 		if d.Allowed {
-			a.route.Addrs = append(a.route.Addrs, addr)
+			a.route.Addrs, inspect = append(a.route.Addrs, addr), inspect || d.Inspect
 		}
 		if i == 0 || d.Allowed && (!a.Allowed || addr == a.query.aimed) {
 			a.decision = d
 		}
 	}
-	a.Inspect = a.Inspect || inspect
+	a.Inspect = a.Allowed && inspect
 	// The address that the client chose goes first: it may be balancing load, or coming back.
 	if i := slices.Index(a.route.Addrs, a.conn.Addr); i > 0 {
 		a.route.Addrs[0], a.route.Addrs[i] = a.route.Addrs[i], a.route.Addrs[0]

@@ -24,7 +24,6 @@ const (
 // A record says that the sandbox was given an address for a name.
 type record struct {
 	name    policy.Name
-	expires time.Time
 	standIn bool
 }
 

@@ -105,3 +105,20 @@ func TestAPeerCannotBorrowAHostPort(t *testing.T) {
 	}
 	db.passes("127.0.0.1:9000", banner)
 }
+
+func TestTheNodesLastDescriptorsGoToModestSandboxes(t *testing.T) {
+	t.Parallel()
+	h := lab.NewHost(t).TCP(22, nil)
+	r := newRig(t, "allow: ['"+h.NamePort(22)+"']")
+	r.engine.share.held.Add(r.engine.share.budget) // as if a neighbour held them
+	r.engine.share.gateways.Add(1)
+	for range modestUse {
+		r.passes(h.NamePort(22), banner)
+	}
+	r.fails(h.NamePort(22), banner, policy.ReasonLimit)
+	if h.Conns() != modestUse {
+		t.Errorf("the origin saw %d connections", h.Conns())
+	}
+	r.engine.share.held.Add(-r.engine.share.budget)
+	r.passes(h.NamePort(22), banner)
+}

@@ -41,8 +41,8 @@ func (g *Gateway) holds(p *policy.Policy, c *claim) bool {
 	if !d.Allowed && !d.maybe || d.Inspect && !c.inspected {
 		return false
 	}
-	at := g.decide(p, c.query, d.conn.Name, was.conn.Addr)
-	if !at.Allowed || (at.By == policy.ByName || !d.conn.Addr.IsValid()) && !g.answersFor(c, d.conn.Name) {
+	at := g.guard(p, c.query, g.decide(p, c.query, d.conn.Name, was.conn.Addr))
+	if !at.Allowed || at.Inspect && !c.inspected || (at.By == policy.ByName || !d.conn.Addr.IsValid()) && !g.answersFor(c, d.conn.Name) {
 		return false
 	}
 	if hello := g.decide(p, c.query, c.hello, was.conn.Addr); c.hello != "" && (!hello.Allowed || hello.Inspect) {

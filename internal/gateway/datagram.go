@@ -75,10 +75,12 @@ func (g *Gateway) serveDHCP(request []byte) {
 func (g *Gateway) forward(key flowKey, data []byte, out *relay.Outbox) {
 	g.mu.Lock()
 	f, known := g.datagrams[key]
-	full := len(g.datagrams) >= MaxFlows
+	var full error
 	if !known {
-		if f = (&datagramFlow{g: g, key: key}); !full && !g.closed {
+		f, full = &datagramFlow{g: g, key: key}, g.roomFor(len(g.datagrams), MaxFlows, "UDP flows and pings")
+		if full == nil && !g.closed {
 			g.datagrams[key] = f
+			g.engine.share.held.Add(perFlow)
 		}
 	}
 	g.mu.Unlock()
@@ -88,8 +90,8 @@ func (g *Gateway) forward(key flowKey, data []byte, out *relay.Outbox) {
 	}
 	q := g.aimedAt(key.to, key.proto)
 	a := g.admit(g.now(), q)
-	if full {
-		a.decision = a.failed(tooMany(MaxFlows, "UDP flows and pings"))
+	if full != nil {
+		a.decision = a.failed(full)
 	}
 	if a.pending() || a.Allowed && a.peer != nil {
 		go func() { f.start(g.admit(g.ctx, q)) }()
@@ -222,6 +224,7 @@ func (f *datagramFlow) cut() {
 	g.mu.Lock()
 	if g.datagrams[f.key] == f {
 		delete(g.datagrams, f.key)
+		g.engine.share.held.Add(-perFlow)
 	}
 	e := f.claim.decision.event(f.claim.query)
 	g.mu.Unlock()

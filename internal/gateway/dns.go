@@ -165,7 +165,7 @@ func (g *Gateway) copyAnswer(reply *dns.Msg, p *policy.Policy, d decision, answe
 	dialer := g.engine.upstream.Load().dialer
 	for _, addr := range answer.Addrs {
 		if p.KeepsAddress(name, addr, dialer.IsNode(addr)) {
-			g.book.note(addr, record{name: name, expires: answer.Expires}, now)
+			g.book.note(addr, record{name: name}, now)
 			addAddress(reply, addr, ttl)
 		}
 	}

@@ -41,6 +41,7 @@ type Engine struct {
 	upstream atomic.Pointer[upstream]
 	// strangers counts proxy clients that have not shown a credential yet.
 	strangers atomic.Int32
+	share     share
 
 	mu       sync.Mutex
 	options  Options
@@ -69,6 +70,7 @@ func NewEngine(o Options) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{relay: r, options: o, reserved: map[uint16]int{}}
+	e.share.init()
 	e.upstream.Store(up)
 	return e, nil
 }

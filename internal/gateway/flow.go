@@ -47,17 +47,18 @@ func (g *Gateway) adopt(fd int, q query) *flow {
 func (f *flow) enter() bool {
 	g := f.g
 	g.mu.Lock()
-	closed, full := g.closed, len(g.conns) >= MaxConnections
-	if !closed && !full && !f.ended {
+	closed, full := g.closed, g.roomFor(len(g.conns), MaxConnections, "open connections")
+	if !closed && full == nil && !f.ended {
 		g.conns[f] = struct{}{}
+		g.engine.share.held.Add(perConnection)
 	}
 	g.mu.Unlock()
 	if closed {
 		f.cut()
-	} else if full {
-		f.refuse(f.unnamed().failed(tooMany(MaxConnections, "open connections")))
+	} else if full != nil {
+		f.refuse(f.unnamed().failed(full))
 	}
-	return !closed && !full
+	return !closed && full == nil
 }
 
 // unnamed is a refusal of a flow that has not been judged, under the best name at hand.
@@ -103,7 +104,10 @@ func (f *flow) leave() (c claim, first bool) {
 	if f.cancel != nil {
 		f.cancel()
 	}
-	delete(f.g.conns, f)
+	if _, counted := f.g.conns[f]; counted {
+		delete(f.g.conns, f)
+		f.g.engine.share.held.Add(-perConnection)
+	}
 	first, f.ended = !f.ended, true
 	return f.claim, first
 }

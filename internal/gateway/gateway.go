@@ -87,6 +87,7 @@ func (e *Engine) Open(c Config) (*Gateway, error) {
 		conns: map[*flow]struct{}{}, datagrams: map[flowKey]*datagramFlow{}, questions: map[questionKey]*question{},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
+	e.share.gateways.Add(1)
 	g.refusals.record = g.record
 	g.rules.Store(&rules{c.Policy, c.Secrets})
 	g.config.Policy, g.config.Secrets = nil, nil
@@ -144,6 +145,9 @@ func (g *Gateway) Close() {
 	g.changing.Lock()
 	defer g.changing.Unlock()
 	g.mu.Lock()
+	if !g.closed {
+		g.engine.share.gateways.Add(-1)
+	}
 	g.closed = true
 	all := g.flowsWhere(func(*claim) bool { return true })
 	g.mu.Unlock()

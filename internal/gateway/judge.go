@@ -3,7 +3,6 @@ package gateway
 import (
 	"errors"
 	"net/netip"
-	"time"
 
 	"github.com/postern-sh/postern/internal/event"
 	"github.com/postern-sh/postern/internal/link"
@@ -206,68 +205,69 @@ func (g *Gateway) judgeNameless(p *policy.Policy, q query) decision {
 			return named.refused(policy.ReasonNoName)
 		}
 	}
-	if name := g.guardedName(p, q, ""); d.Allowed && name != "" {
-		d.conn.Name = name
-		return d.refused(policy.ReasonNoName)
-	}
-	return d
+	return g.guard(p, q, d)
 }
 
 // judgeResolved decides by the names from which the sandbox resolved the address.
 func (g *Gateway) judgeResolved(p *policy.Policy, q query) decision {
-	d, from := g.bestKnown(p, q)
-	if !d.Allowed {
-		return d
-	}
-	if name := g.guardedName(p, q, d.conn.Name); name != "" && !d.Inspect {
-		// The address also serves a host whose requests must be seen.
-		switch other := g.decide(p, q, name, q.aimed); {
-		case other.Inspect && !q.sniffed:
-			d.Inspect = true
-		case other.Inspect || !hasName(q.known, name):
-			return other.refused(policy.ReasonNoName)
-		default:
-			return other.refused(policy.ReasonReadOnly)
-		}
-	}
-	if d.By == policy.ByName && time.Now().After(from.expires) {
-		d.conn.Addr = netip.Addr{} // the address may have a new owner by now
+	d := g.guard(p, q, g.bestKnown(p, q))
+	if d.Allowed && d.By == policy.ByName {
+		d.conn.Addr = netip.Addr{} // past its TTL, the address may have a new owner
 	}
 	return d
 }
 
 // bestKnown picks a name that allows the traffic, or else the one that was resolved last.
-func (g *Gateway) bestKnown(p *policy.Policy, q query) (best decision, from record) {
+func (g *Gateway) bestKnown(p *policy.Policy, q query) (best decision) {
 	if len(q.known) == 0 {
-		return g.decide(p, q, "", q.aimed), from
+		return g.decide(p, q, "", q.aimed)
 	}
 	for i, r := range q.known {
 		d := g.decide(p, q, r.name, q.aimed)
 		if d.Allowed && d.By != policy.ByAudit {
-			return d, r
+			return d
 		}
 		if i == 0 {
-			best, from = d, r
+			best = d
 		}
 	}
-	return best, from
+	return best
 }
 
-// guardedName returns a name of the address aimed at, other than except, that is read-only or is
-// inspected on that port. What the whole node has seen counts, since a sandbox may bring the address.
-func (g *Gateway) guardedName(p *policy.Policy, q query, except policy.Name) policy.Name {
-	if !p.Guarded() {
-		return ""
+// guard keeps traffic that shows no name from an address that also serves a host whose requests
+// must be seen. Else any allowed name that points there would be a way round.
+func (g *Gateway) guard(p *policy.Policy, q query, d decision) decision {
+	if !d.Allowed || d.Inspect || q.shown != "" || !p.Guarded() {
+		return d
 	}
+	name, own := g.guardedName(p, q, d.conn)
+	if name == "" {
+		return d
+	}
+	switch other := g.decide(p, q, name, d.conn.Addr); {
+	case other.Inspect && !q.sniffed:
+		d.Inspect = true // it may yet show a name
+		return d
+	case other.Inspect || q.web() || !own:
+		return other.refused(policy.ReasonNoName)
+	default:
+		return other.refused(policy.ReasonReadOnly)
+	}
+}
+
+// guardedName returns another name of c's address that is read-only, or inspected on that port, and
+// whether this sandbox resolved it. What the whole node has seen counts, since a sandbox may bring
+// the address with it.
+func (g *Gateway) guardedName(p *policy.Policy, q query, c policy.Conn) (name policy.Name, own bool) {
 	for _, r := range q.known {
-		if r.name != except && p.Guards(r.name, q.port) {
-			return r.name
+		if c.Addr == q.aimed && r.name != c.Name && p.Guards(r.name, q.port) {
+			return r.name, true
 		}
 	}
-	for _, name := range g.engine.upstream.Load().resolver.NamesOf(q.aimed) {
-		if name != except && p.Guards(name, q.port) {
-			return name
+	for _, name := range g.engine.upstream.Load().resolver.NamesOf(c.Addr) {
+		if name != c.Name && p.Guards(name, q.port) {
+			return name, false
 		}
 	}
-	return ""
+	return "", false
 }

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/miekg/dns"
+
 	"github.com/postern-sh/postern/internal/lab"
 	"github.com/postern-sh/postern/policy"
 )
@@ -57,7 +59,8 @@ func TestAStaleAddressIsNeverReached(t *testing.T) {
 	_, err := r.Resolver().LookupNetIP(t.Context(), "ip4", name+".")
 	lab.Must(t, err)
 	lab.Eventually(t, "the record to expire", func() bool {
-		return !r.judge(r.Policy(), r.aimedAt(netip.AddrPortFrom(old.Addr, 5432), policy.TCP)).conn.Addr.IsValid()
+		_, fresh := r.engine.upstream.Load().resolver.Cached(policy.Name(name), dns.TypeA)
+		return !fresh
 	})
 	r.passes(old.AddrPort(5432), banner)
 	old.Untouched(t)
@@ -72,6 +75,9 @@ func TestAReadOnlyHostsAddressTakesNothingNameless(t *testing.T) {
 	r.fails(h.NamePort(22), banner, policy.ReasonReadOnly)
 	r.fails(alias+":22", banner, policy.ReasonReadOnly)
 	r.fails(h.AddrPort(443), hello(t, ""), policy.ReasonNoName)
+	if a := r.admit(t.Context(), query{target: policy.Name(alias), port: 22}); a.Allowed {
+		t.Fatalf("given to the proxy, the alias passes: %+v", a.decision)
+	}
 	r.book.mu.Lock()
 	r.book.pages.Purge() // as if another sandbox had resolved it
 	r.book.mu.Unlock()
