@@ -47,7 +47,7 @@ func (g *Gateway) adopt(fd int, q query) *flow {
 func (f *flow) enter() bool {
 	g := f.g
 	g.mu.Lock()
-	closed, full := g.closed, g.roomFor(len(g.conns), MaxConnections, "open connections")
+	closed, full := g.closed, g.roomForConnection()
 	if !closed && full == nil && !f.ended {
 		g.conns[f] = struct{}{}
 		g.engine.share.held.Add(perConnection)

@@ -51,6 +51,9 @@ func (t *gate) Admit(ctx context.Context, h policy.Host, port uint16) (inspect.A
 	}
 	q.sniffed, q.shown = true, h.Name
 	a := t.g.admit(ctx, q)
+	if err := t.roomForRequest(); err != nil && a.Allowed {
+		a.decision = a.failed(err)
+	}
 	t.judged.CompareAndSwap(nil, a.rules)
 	result := inspect.Admission{Policy: a.rules.policy, Secrets: a.rules.secrets, Conn: a.conn, Verdict: a.Verdict, Route: a.route}
 	result.Resolved = a.resolved || hasName(q.known, h.Name)
@@ -84,6 +87,7 @@ func (t *gate) Hold(r *policy.Request) (release func(), ok bool) {
 	if t.claim.requests == nil {
 		t.claim.requests = map[*policy.Request]struct{}{}
 	}
+	t.countStream(1)
 	t.claim.requests[r] = struct{}{}
 	now := g.rules.Load()
 	ok = !t.ended && (now == t.judged.Load() || g.holds(now.policy, &t.claim))
@@ -95,7 +99,26 @@ func (t *gate) Hold(r *policy.Request) (release func(), ok bool) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(t.claim.requests, r)
+		t.countStream(-1)
 	}, ok
+}
+
+// countStream counts a request like a connection, if others are in flight beside it. It needs the
+// gateway's lock.
+func (t *gate) countStream(by int) {
+	if len(t.claim.requests) > 0 {
+		t.g.streams += by
+		t.g.engine.share.held.Add(int64(by))
+	}
+}
+
+func (t *gate) roomForRequest() error {
+	t.g.mu.Lock()
+	defer t.g.mu.Unlock()
+	if len(t.claim.requests) == 0 {
+		return nil
+	}
+	return t.g.roomForConnection()
 }
 
 // Record implements inspect.Gate.

@@ -72,6 +72,7 @@ type Gateway struct {
 	mu        sync.Mutex
 	closed    bool
 	conns     map[*flow]struct{}
+	streams   int // HTTP/2 requests beyond one a connection, each of which may hold an origin's
 	datagrams map[flowKey]*datagramFlow
 	questions map[questionKey]*question
 }

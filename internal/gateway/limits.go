@@ -64,6 +64,11 @@ func (s *share) init() {
 	s.budget = int64(min(limit.Cur, 1<<32) / 10 * 9)
 }
 
+// roomForConnection needs the gateway's lock.
+func (g *Gateway) roomForConnection() error {
+	return g.roomFor(len(g.conns)+g.streams, MaxConnections, "open connections")
+}
+
 // roomFor says why a sandbox that has some of a thing may not have another, or returns nil.
 func (g *Gateway) roomFor(has, limit int, what string) error {
 	s := &g.engine.share
