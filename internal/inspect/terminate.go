@@ -64,7 +64,7 @@ func (c *client) handshake(config *tls.Config) (*tls.Conn, bool) {
 		c.Gate.Record(event.Event{
 			Stage: event.Connect, Host: c.Name.String(), Port: c.Port, Protocol: policy.TCP.String(),
 			Allowed: true, Reason: string(policy.ReasonAllowed),
-			Error: clip("the TLS handshake with the client failed: " + err.Error()),
+			Error: clip("the TLS handshake failed, as when the client does not trust Postern's CA: " + err.Error()),
 		})
 	}
 	return conn, err == nil
