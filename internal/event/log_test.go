@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -194,6 +195,35 @@ func TestCopyWritesAllOrCountsWhatItMissed(t *testing.T) {
 	if missed, err := stopBroken(); missed != 5000 || !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("%d missed, %v", missed, err)
 	}
+}
+
+// A smallFile takes only so many bytes more.
+type smallFile struct {
+	bytes.Buffer
+	room atomic.Int64
+}
+
+func (f *smallFile) Write(p []byte) (int, error) {
+	n, _ := f.Buffer.Write(p[:min(len(p), int(f.room.Load()))])
+	if f.room.Add(int64(-n)); n < len(p) {
+		return n, io.ErrShortWrite
+	}
+	return n, nil
+}
+
+func TestCopyGoesOnAfterAFullDiskWithWholeLines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, file := open(t, Options{}), new(smallFile)
+		stop := l.Copy(file, func(buf []byte, e Event) []byte { return fmt.Appendln(buf, "event", e.Sent) })
+		for n, room := range []int64{3, 0, 0, 100, 0, 100} {
+			file.room.Store(room)
+			l.Record(numbered("a", n))
+			time.Sleep(time.Second)
+		}
+		if missed, err := stop(); file.String() != "event 0\nevent 3\nevent 5\n" || missed != 3 || !errors.Is(err, io.ErrShortWrite) {
+			t.Errorf("%q, %d missed, %v", file.String(), missed, err)
+		}
+	})
 }
 
 func TestEventsAndSummariesExpire(t *testing.T) {

@@ -2,9 +2,7 @@ package event
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"strconv"
@@ -128,37 +126,6 @@ func (l *Log) deliver(sel selection, deliver func([]Event, Cursor) error) error 
 		sel.after = page.Cursor
 	}
 	return nil
-}
-
-// Copy writes every future event to w, from a goroutine of its own. stop waits until those recorded
-// so far are written, and returns how many were not, because w was too slow or failed.
-func (l *Log) Copy(w io.Writer, format Format) (stop func() (missed uint64, err error)) {
-	after, before, _ := l.position()
-	var buf []byte
-	var written uint64
-	write := func(events []Event, cursor Cursor) error {
-		buf = buf[:0]
-		for _, e := range events {
-			buf = format(buf, e)
-		}
-		_, err := w.Write(buf)
-		if err == nil {
-			after, written = cursor, written+uint64(len(events))
-		}
-		return err
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error, 1)
-	go func() { ended <- l.Follow(ctx, Filter{}, after, write) }()
-	return func() (uint64, error) {
-		cancel()
-		err := <-ended
-		head, stored, _ := l.position()
-		if errors.Is(err, context.Canceled) {
-			err = l.deliver(l.selection(Filter{}, after, head), write)
-		}
-		return stored - before - written, err
-	}
 }
 
 // A selection is a filter over the cursors in (after, upTo]. A query narrows these as it goes, and
