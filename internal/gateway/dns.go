@@ -107,8 +107,8 @@ func (g *Gateway) answerQuestion(ctx context.Context, reply *dns.Msg, proto poli
 		g.refuseDNS(reply, p, d.refused(policy.ReasonNoRule))
 		return true
 	}
-	search := g.engine.upstream.Load().resolver.Search()
-	g.refusals.asked(name, search, now)
+	search := g.refusals.search()
+	g.refusals.asked(name, now)
 	switch d.Verdict = p.DecideName(name); {
 	case name == PortalName && g.config.Portal != nil:
 		addAddress(reply, link.GatewayAddr, ownTTL)
@@ -198,7 +198,7 @@ func (g *Gateway) reportDNS(reply *dns.Msg, d decision) {
 		opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeBlocked, ExtraText: text})
 	}
 	qtype := reply.Question[0].Qtype
-	g.refusals.add(d, qtype, g.isAside(d.conn.Name, qtype), g.engine.upstream.Load().resolver.Search())
+	g.refusals.add(d, qtype, g.isAside(d.conn.Name, qtype))
 }
 
 // isAside reports whether clients ask this in passing, and go on without it: an address's name to

@@ -89,7 +89,7 @@ func (e *Engine) Open(c Config) (*Gateway, error) {
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	e.share.gateways.Add(1)
-	g.refusals.record = g.record
+	g.refusals.record, g.refusals.search = g.record, sync.OnceValue(e.upstream.Load().resolver.Search)
 	g.rules.Store(&rules{c.Policy, c.Secrets})
 	g.config.Policy, g.config.Secrets = nil, nil
 	err := g.listen(c.Sockets)

@@ -24,6 +24,7 @@ const (
 // together, and tries the name under each search domain before or after it tries it bare.
 type refusalLog struct {
 	record func(event.Event)
+	search func() []policy.Name // read once, like the sandbox's resolv.conf
 
 	mu      sync.Mutex
 	refused []recentName
@@ -66,7 +67,8 @@ func searchedFor(name policy.Name, search []policy.Name) (bare policy.Name) {
 }
 
 // asked notes any query, and marks the refusals before it that were tries of its name.
-func (l *refusalLog) asked(name policy.Name, search []policy.Name, now time.Time) {
+func (l *refusalLog) asked(name policy.Name, now time.Time) {
+	search := l.search()
 	if len(search) == 0 {
 		return
 	}
@@ -85,11 +87,11 @@ func (l *refusalLog) asked(name policy.Name, search []policy.Name, now time.Time
 }
 
 // add records a refusal. One that is aside is no blocked host.
-func (l *refusalLog) add(d decision, qtype uint16, aside bool, search []policy.Name) {
+func (l *refusalLog) add(d decision, qtype uint16, aside bool) {
 	e := d.event(query{port: link.DNSPort, proto: d.conn.Proto})
 	e.Stage = event.DNS
 	e.Search = aside
-	if l.admit(&e, qtype, searchedFor(d.conn.Name, search)) {
+	if l.admit(&e, qtype, searchedFor(d.conn.Name, l.search())) {
 		l.record(e)
 	}
 }
