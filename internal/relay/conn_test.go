@@ -76,9 +76,10 @@ func TestStreamsArriveWholeAndApart(t *testing.T) {
 			}
 		})
 	}
-	for i := range maxPipes + 6 {
-		client, origin, _, ended := joined(t, r)
-		up, down := noise(i, i*i*100), noise(100+i, 6<<20+i)
+	for i := range 2 * maxPipes {
+		client, origin, c, ended := joined(t, r)
+		lab.Must(t, unix.SetsockoptInt(c.client.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 1<<(i%4*8)))
+		up, down := noise(i, i*i*100), noise(100+i, 3<<20+i)
 		stream(client, origin, up)
 		stream(origin, client, down)
 		streams.Go(func() {
@@ -126,8 +127,12 @@ func TestUrgentDataDoesNotStallOrEndAStream(t *testing.T) {
 func TestTheBytesOfACutStreamReachNoOther(t *testing.T) {
 	r := newRelay(t)
 	client, origin, c, _ := joined(t, r)
+	// With this the socket takes less than its buffer's size suggests, and the rest stays in the pipe.
+	lab.Must(t, unix.SetsockoptInt(c.client.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 1))
 	go func() { _, _ = origin.Write(make([]byte, 64<<20)) }()
 	lab.Eventually(t, "bytes to wait in a pipe", func() bool {
+		_, _ = client.Read(make([]byte, 1<<18))
+		time.Sleep(time.Millisecond)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		return c.origin.piped > 0

@@ -167,7 +167,7 @@ func (c *Conn) pump(from, to *side) {
 			from.finish(to)
 			return
 		}
-		if !from.readable {
+		if !from.readable || to.full {
 			return
 		}
 		if err := c.move(from, to); err != nil {
@@ -191,8 +191,15 @@ func (s *side) finish(to *side) {
 // move reads once, into a pipe or the loop's scratch space, and passes on what it can.
 func (c *Conn) move(from, to *side) error {
 	if from.bulk && !from.careful {
+		// Reading only what can be written keeps a slow reader from holding a pipe.
+		room := sendRoom(to.fd)
+		if room == 0 {
+			to.full, to.wantsRoom = true, true
+			c.loop.modify(to.fd, to.events()) // which has the kernel say when there is room
+			return nil
+		}
 		if p := c.relay.pipes.get(); p != nil {
-			return c.spliceIn(from, p)
+			return c.spliceIn(from, p, min(room, pipeSize))
 		}
 	}
 	data, err := from.read(c.loop.scratch)
@@ -205,8 +212,8 @@ func (c *Conn) move(from, to *side) error {
 	return err
 }
 
-func (c *Conn) spliceIn(from *side, p *pipe) error {
-	n, err := splice(from.fd, p.in, pipeSize)
+func (c *Conn) spliceIn(from *side, p *pipe, most int) error {
+	n, err := splice(from.fd, p.in, most)
 	if n > 0 {
 		from.pipe, from.piped = p, n
 		from.total += int64(n)

@@ -61,6 +61,19 @@ func resetOnClose(fd int) {
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unix.SizeofLinger, 0)
 }
 
+// sendRoom returns how many bytes a TCP socket would take now, or 0 if it does not count as writable.
+func sendRoom(fd int) int {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(info))
+	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	queued := int(info[unix.SK_MEMINFO_WMEM_QUEUED])
+	room := int(info[unix.SK_MEMINFO_SNDBUF]) - queued
+	if room < queued/2 { // the kernel's own test, in sk_stream_is_writeable
+		return 0
+	}
+	return max(room-room/8, bulkRead) // the rest pays for the buffers' own size
+}
+
 // LocalAddr returns the IPv4 address that a socket is bound to, or zero.
 func LocalAddr(fd int) netip.AddrPort {
 	var sa unix.RawSockaddrInet4
