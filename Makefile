@@ -5,13 +5,16 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env "PATH=$(PATH)"
 FUZZTIME ?= 10s
 
-.PHONY: build install tools test test-worker lint bench soak fuzz clean
+.PHONY: build install package tools test test-worker lint bench soak fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o . ./cmd/...
 
 install: build
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(notdir $(wildcard cmd/*))
+
+package:
+	packaging/build
 
 tools:
 	.ci/install
@@ -35,7 +38,7 @@ lint: tools $(TYPESCRIPT)/node_modules
 	GOOS=wasip1 GOARCH=wasm golangci-lint run ./policy/wasm
 	cd $(TYPESCRIPT) && npm run lint
 	cd sdk/python && PATH=$(CURDIR)/.tools/python/bin:$$PATH sh -ec 'ruff check; ruff format --check; mypy'
-	shellcheck .ci/run .ci/install .ci/fuzz
+	shellcheck packaging/build packaging/after-install packaging/before-remove .ci/run .ci/install .ci/fuzz
 
 bench: tools
 	$(AS_ROOT) go run ./bench $(ARGS)
