@@ -32,6 +32,8 @@ type Options struct {
 	TLS *tls.Config
 	// Transport, unless nil, carries the requests in place of the client's own.
 	Transport http.RoundTripper
+	// Report, unless nil, is told which nodes of a cluster applied a change, or did not answer.
+	Report func(Report)
 }
 
 // A Client calls one node. It is safe for concurrent use.
@@ -40,6 +42,7 @@ type Client struct {
 	base    string
 	socket  string
 	token   string
+	report  func(Report)
 	http    *http.Client
 }
 
@@ -48,7 +51,7 @@ type Client struct {
 func New(address string, opts Options) (*Client, error) {
 	// No proxy from the environment: it would see the token.
 	transport := &http.Transport{TLSClientConfig: opts.TLS, MaxIdleConnsPerHost: 16, DisableCompression: true}
-	c := &Client{address: address, token: opts.Token, http: &http.Client{Transport: cmp.Or[http.RoundTripper](opts.Transport, transport)}}
+	c := &Client{address: address, token: opts.Token, report: opts.Report, http: &http.Client{Transport: cmp.Or[http.RoundTripper](opts.Transport, transport)}}
 	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	if socket := strings.TrimPrefix(address, "unix://"); !strings.Contains(socket, "://") && socket != "" {
 		c.base, c.socket = "http://postern", socket
@@ -131,6 +134,7 @@ func (c *Client) send(ctx context.Context, method, path string, body any, opts .
 		defer response.Body.Close()
 		return nil, ReadError(response)
 	}
+	c.reportOn(response.Header.Values(HeaderApplied), response.Header.Get(HeaderUnanswered))
 	return response, nil
 }
 

@@ -38,6 +38,9 @@ func (c *Client) Follow(ctx context.Context, query EventQuery) iter.Seq2[Event, 
 func (c *Client) readStream(stream io.Reader, yield func(Event, error) bool) error {
 	lines := bufio.NewScanner(stream)
 	for lines.Scan() {
+		if nodes, ok := bytes.CutPrefix(lines.Bytes(), []byte(UnansweredComment)); ok {
+			c.reportOn(nil, string(nodes))
+		}
 		data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: "))
 		if !ok {
 			continue
@@ -62,6 +65,7 @@ func (q EventQuery) values() url.Values {
 	}
 	set("sandbox", q.Sandbox, q.Sandbox != "")
 	set("project", q.Project, q.Project != "")
+	set("node", q.Node, q.Node != "")
 	set("since", q.Since.Format(time.RFC3339Nano), !q.Since.IsZero())
 	set("until", q.Until.Format(time.RFC3339Nano), !q.Until.IsZero())
 	set("refused", "true", q.Refused)

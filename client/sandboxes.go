@@ -12,7 +12,7 @@ import (
 
 // Sandboxes lists sandboxes, without their effective rules.
 func (c *Client) Sandboxes(ctx context.Context, filter Filter) ([]Sandbox, error) {
-	query := url.Values{"project": {filter.Project}, "group": {filter.Group}}
+	query := url.Values{"project": {filter.Project}, "group": {filter.Group}, "node": {filter.Node}}
 	list, err := call[SandboxList](ctx, c, http.MethodGet, "/v1/sandboxes?"+query.Encode(), nil)
 	return list.Sandboxes, err
 }

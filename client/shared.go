@@ -13,6 +13,7 @@ type NodeInfo struct {
 	Name      string `json:"name"`
 	Sandboxes int    `json:"sandboxes" doc:"How many the caller may see."`
 	Lone      bool   `json:"lone,omitempty" doc:"It is the node inside one postern run."`
+	Cluster   bool   `json:"cluster,omitempty" doc:"It is one node of a cluster."`
 	Scope     Scope  `json:"scope" enum:"sandbox.read,sandbox.operate,admin" doc:"The caller's."`
 	Project   string `json:"project,omitempty" doc:"The one that the caller is tied to."`
 	StateDir  string `json:"state_dir,omitempty" doc:"Told to the node's owner alone, so that a sandbox can hide it."`

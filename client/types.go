@@ -127,11 +127,13 @@ type UpdateRequest struct {
 type Filter struct {
 	Project string `query:"project"`
 	Group   string `query:"group"`
+	Node    string `query:"node" doc:"One node of a cluster, in place of all."`
 }
 
 // A SandboxList is in order of name.
 type SandboxList struct {
-	Sandboxes []Sandbox `json:"sandboxes"`
+	Sandboxes  []Sandbox `json:"sandboxes"`
+	Unanswered []string  `json:"unanswered,omitempty" doc:"The nodes of a cluster whose part is missing."`
 }
 
 // An Event records a refusal, an allowed connection or an inspected request.
@@ -141,6 +143,7 @@ type Event = event.Event
 type EventQuery struct {
 	Sandbox string    `query:"sandbox"`
 	Project string    `query:"project"`
+	Node    string    `query:"node" doc:"One node of a cluster, in place of all."`
 	Since   time.Time `query:"since"`
 	Until   time.Time `query:"until"`
 	Refused bool      `query:"refused" doc:"Refusals alone."`
@@ -151,9 +154,10 @@ type EventQuery struct {
 
 // An EventPage holds events, oldest first.
 type EventPage struct {
-	Events []Event `json:"events"`
-	Cursor string  `json:"cursor" doc:"Pass it as after for what follows."`
-	More   bool    `json:"more" doc:"Whether another page may be ready."`
+	Events     []Event  `json:"events"`
+	Cursor     string   `json:"cursor" doc:"Pass it as after for what follows."`
+	More       bool     `json:"more" doc:"Whether another page may be ready."`
+	Unanswered []string `json:"unanswered,omitempty" doc:"The nodes of a cluster whose part is missing."`
 }
 
 // Blocked is what a sandbox was refused, and what waits for an answer.

@@ -28,24 +28,24 @@ type Options struct {
 	Node *node.Node
 	// Dashboard, unless nil, gets every path that is not the API's, and does its own sign-in.
 	Dashboard http.Handler
-	// Wrap, unless nil, stands between authentication and the routes. See CallerFrom.
-	Wrap func(routes http.Handler) http.Handler
+	// Cluster is nil for a single node.
+	Cluster Cluster
 }
 
 // routes is the API while it is being put together.
 type routes struct {
-	node *node.Node
-	mux  *http.ServeMux
-	huma huma.API
+	node    *node.Node
+	cluster Cluster
+	mux     *http.ServeMux
+	huma    huma.API
 }
 
 // NewHandler returns the whole HTTP face of a node.
 func NewHandler(opts Options) http.Handler {
-	var api http.Handler = newRoutes(opts.Node).mux
-	if opts.Wrap != nil {
-		api = opts.Wrap(api)
+	if opts.Cluster == nil {
+		opts.Cluster = alone{opts.Node}
 	}
-	api = authenticated(opts.Node, api)
+	api := authenticated(opts.Node, opts.Cluster.Wrap(newRoutes(opts.Node, opts.Cluster).mux))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch path := r.URL.Path; {
 		case path == "/healthz":
@@ -59,16 +59,16 @@ func NewHandler(opts Options) http.Handler {
 }
 
 // OpenAPI returns the document that describes the API.
-func OpenAPI() *huma.OpenAPI { return newRoutes(nil).huma.OpenAPI() }
+func OpenAPI() *huma.OpenAPI { return newRoutes(nil, nil).huma.OpenAPI() }
 
-func newRoutes(n *node.Node) *routes {
+func newRoutes(n *node.Node, cluster Cluster) *routes {
 	configureHuma()
 	config := huma.DefaultConfig("Postern", "1")
 	config.Info.Description = "The API of a Postern node. On the node's Unix socket, its owner needs no token."
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
 	// No docs page, which would load a CDN, and no $schema links in replies.
 	config.OpenAPIPath, config.DocsPath, config.SchemasPath, config.CreateHooks = "", "", "", nil
-	a := &routes{node: n, mux: http.NewServeMux()}
+	a := &routes{node: n, cluster: cluster, mux: http.NewServeMux()}
 	a.huma = humago.New(a.mux, config)
 	a.sandboxRoutes()
 	a.portRoutes()
@@ -77,6 +77,7 @@ func newRoutes(n *node.Node) *routes {
 	a.projectRoutes()
 	a.setRoutes()
 	a.credentialRoutes()
+	a.clusterRoutes()
 	a.mux.HandleFunc("POST /v1/sandboxes/{name}/attach", a.attach)
 	a.mux.Handle("GET /metrics", a.metrics())
 	a.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -92,6 +93,8 @@ type route struct {
 	status               int
 	// rules marks a body that may hold a policy.
 	rules bool
+	// limit, unless 0, is that of a body which may hold more.
+	limit int64
 }
 
 // handle registers a route. A caller without its scope is turned away before the body is read.
@@ -99,7 +102,7 @@ func handle[In, Out any](a *routes, r route, do func(context.Context, node.Calle
 	method, path, _ := strings.Cut(r.pattern, " ")
 	op := huma.Operation{
 		OperationID: r.id, Method: method, Path: path, Summary: r.summary, DefaultStatus: r.status,
-		Security: []map[string][]string{{"token": {string(r.scope)}}}, MaxBodyBytes: maxBody, BodyReadTimeout: bodyTimeout,
+		Security: []map[string][]string{{"token": {string(r.scope)}}}, MaxBodyBytes: max(maxBody, r.limit), BodyReadTimeout: bodyTimeout,
 		Middlewares: huma.Middlewares{func(ctx huma.Context, next func(huma.Context)) {
 			request, w := humago.Unwrap(ctx)
 			if err := CallerFrom(ctx.Context()).Need(r.scope); err != nil {

@@ -57,21 +57,22 @@ func (a *routes) events(ctx context.Context, c node.Caller, in *eventsInput) (*h
 			a.follow(ctx, w, c, in.EventQuery)
 			return
 		}
-		page, err := a.node.Events(c, in.EventQuery)
+		page, err := a.cluster.Events(ctx, c, in.EventQuery)
 		if err != nil {
 			WriteError(w, err)
 			return
 		}
+		SetUnanswered(w.Header(), page.Unanswered)
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(page) // the caller may have hung up
 	}}, nil
 }
 
 func (a *routes) follow(ctx context.Context, w http.ResponseWriter, c node.Caller, query client.EventQuery) {
-	ctx, cancel := whileAuthorized(ctx, c)
+	ctx, cancel := WhileAuthorized(ctx, c)
 	defer cancel()
 	started := false
-	err := a.node.Follow(ctx, c, query, func(page client.EventPage) error {
+	err := a.cluster.Follow(ctx, c, query, func(page client.EventPage) error {
 		started = true
 		return StreamPage(w, page)
 	})
@@ -85,6 +86,9 @@ func StreamPage(w http.ResponseWriter, page client.EventPage) error {
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-store")
 	var text []byte
+	if len(page.Unanswered) > 0 {
+		text = []byte(client.UnansweredComment + NodeList(page.Unanswered) + "\n\n")
+	}
 	for i, e := range page.Events {
 		if i == len(page.Events)-1 {
 			text = fmt.Appendf(text, "id: %s\n", page.Cursor)

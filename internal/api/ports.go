@@ -65,7 +65,7 @@ func (a *routes) connect(ctx context.Context, c node.Caller, in *connectInput) (
 		if err != nil {
 			return // Accept has answered
 		}
-		ctx, cancel := whileAuthorized(ctx, c)
+		ctx, cancel := WhileAuthorized(ctx, c)
 		defer cancel()
 		splice(ctx, socket, inside, ended)
 	}}, nil

@@ -18,6 +18,10 @@ import (
 type (
 	sandboxReply = tagged[client.Sandbox]
 
+	listReply struct {
+		Unanswered string `header:"Postern-Unanswered" doc:"The nodes of a cluster whose part is missing."`
+		Body       client.SandboxList
+	}
 	createInput struct {
 		Body    client.CreateRequest
 		RawBody []byte
@@ -40,9 +44,9 @@ func sandboxReplied(s client.Sandbox, err error) (*sandboxReply, error) {
 
 func (a *routes) sandboxRoutes() {
 	handle(a, route{id: "listSandboxes", pattern: "GET /v1/sandboxes", scope: client.ScopeRead, summary: "List sandboxes"},
-		func(_ context.Context, c node.Caller, in *client.Filter) (*reply[client.SandboxList], error) {
-			list, err := a.node.Sandboxes(c, *in)
-			return replied(client.SandboxList{Sandboxes: list}, err)
+		func(ctx context.Context, c node.Caller, in *client.Filter) (*listReply, error) {
+			list, err := a.cluster.Sandboxes(ctx, c, *in)
+			return &listReply{Unanswered: NodeList(list.Unanswered), Body: list}, err
 		})
 	handle(a, route{id: "getSandbox", pattern: "GET /v1/sandboxes/{name}", scope: client.ScopeRead, summary: "Get a sandbox, with its rules as given and as in effect"},
 		func(_ context.Context, c node.Caller, in *Named) (*sandboxReply, error) {

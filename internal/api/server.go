@@ -109,8 +109,8 @@ func Authenticate(n *node.Node, r *http.Request) (node.Caller, error) {
 	return caller, nil
 }
 
-// whileAuthorized returns a context for a stream, which also ends when the caller's token is revoked.
-func whileAuthorized(ctx context.Context, caller node.Caller) (context.Context, context.CancelFunc) {
+// WhileAuthorized returns a context for a stream, which also ends when the caller's token is revoked.
+func WhileAuthorized(ctx context.Context, caller node.Caller) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		select {

@@ -27,11 +27,25 @@ func (a *app) lsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printList(a, all, *asJSON, "sandboxes", "NAME KIND STATE PROJECT GROUP CONNECTIONS BLOCKED PORTS AGE", func(s client.Sandbox) []string {
-			return []string{s.Name, string(s.Kind), s.State, s.Project, s.Group, strconv.Itoa(s.Connections), strconv.Itoa(s.Activity.BlockedHosts), portList(s.Ports), age(s.Created)}
+		header := "NAME KIND STATE PROJECT GROUP CONNECTIONS BLOCKED PORTS AGE"
+		if onManyNodes(all) {
+			header += " NODE"
+		}
+		return printList(a, all, *asJSON, "sandboxes", header, func(s client.Sandbox) []string {
+			row := []string{s.Name, string(s.Kind), s.State, s.Project, s.Group, strconv.Itoa(s.Connections), strconv.Itoa(s.Activity.BlockedHosts), portList(s.Ports), age(s.Created), s.Node}
+			return row[:len(strings.Fields(header))]
 		})
 	}
 	return cmd
+}
+
+// onManyNodes leaves out lone runs, whose nodes have no name.
+func onManyNodes(all []client.Sandbox) bool {
+	nodes := map[string]bool{"": true}
+	for _, s := range all {
+		nodes[s.Node] = true
+	}
+	return len(nodes) > 2
 }
 
 // printList prints a listing as JSON or as a table, whose header is one word a column.

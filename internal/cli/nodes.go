@@ -28,7 +28,7 @@ func (a *app) nodeClient() (*client.Client, error) {
 			return nil, err
 		}
 	}
-	return client.New(cmp.Or(a.node, client.DefaultSocket()), client.Options{Token: strings.TrimSpace(os.Getenv("POSTERN_TOKEN"))})
+	return client.New(cmp.Or(a.node, client.DefaultSocket()), client.Options{Token: strings.TrimSpace(os.Getenv("POSTERN_TOKEN")), Report: a.noteReport})
 }
 
 // checkRuntimeDir keeps a secret or a token from going to a socket that another user has put there.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern-sh/postern/internal/serve"
 	"github.com/postern-sh/postern/policy"
 )
 
@@ -17,8 +18,9 @@ import (
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	node           string // --node or POSTERN_NODE; "" if neither is given
-	started        bool   // the flags and arguments were accepted
+	node           string     // --node or POSTERN_NODE; "" if neither is given
+	started        bool       // the flags and arguments were accepted
+	join           serve.Join // nil but in postern-cluster
 }
 
 func (a *app) commands() []*cobra.Command {
@@ -36,6 +38,7 @@ func (a *app) commands() []*cobra.Command {
 		a.serveCommand(), a.createCommand(), a.forkCommand(), a.rmCommand(),
 		a.projectCommand(), a.defaultsCommand(), a.secretCommand(), a.tokenCommand(),
 		a.caCommand(),
+		a.nodesCommand(), a.exportCommand(), a.importCommand(),
 		a.versionCommand(),
 	}
 }
@@ -46,7 +49,10 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return status
 	}
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
-	root := a.rootCommand()
+	return a.execute(a.rootCommand(), args)
+}
+
+func (a *app) execute(root *cobra.Command, args []string) int {
 	root.SetArgs(append([]string{}, args...)) // never nil, or cobra reads os.Args
 	cmd, err := root.ExecuteC()
 	if err == nil {

@@ -34,8 +34,14 @@ SIGHUP reloads the config. Sandboxes outlive a stop, with no network until the n
 	f.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `FILE`")
 	f.StringVar(&opts.ProxyListen, "proxy-listen", "", "serve proxy-only sandboxes at `HOST:PORT` (default "+node.DefaultProxyAddress+", once there is one)")
 	ui := f.Bool("ui", false, "also serve the dashboard on loopback, and print a link that signs in without a token")
+	addClusterFlags(f, &opts.Cluster)
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	cmd.MarkFlagsRequiredTogether("store-cert", "store-key")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := a.enterCluster(opts.Cluster, f.Changed("store")); err != nil {
+			return err
+		}
+		opts.Join = a.join
 		hostname, _ := os.Hostname() // a node needs no name
 		opts.Name, opts.Log = cmp.Or(opts.Name, hostname), slog.New(slog.NewTextHandler(a.stderr, nil))
 		opts.UI = a.announceDashboard(*ui)

@@ -174,10 +174,10 @@ func (c *call) sandboxes(ctx context.Context, chosen func(types.GCAttachment) bo
 	if err != nil {
 		return nil, err
 	}
-	all, err := c.node.Sandboxes(ctx, client.Filter{})
+	all, err := c.node.Sandboxes(ctx, client.Filter{Node: node.Name})
 	return slices.DeleteFunc(all, func(s client.Sandbox) bool {
 		attachment := types.GCAttachment{ContainerID: s.Labels[containerLabel], IfName: s.Labels[interfaceLabel]}
-		return s.Node != node.Name || s.Labels[networkLabel] != c.Name || !chosen(attachment)
+		return s.Labels[networkLabel] != c.Name || !chosen(attachment)
 	}), err
 }
 

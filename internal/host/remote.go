@@ -10,7 +10,6 @@ import (
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/handover"
 	"github.com/postern-sh/postern/internal/link"
-	"github.com/postern-sh/postern/internal/node"
 	"github.com/postern-sh/postern/policy"
 )
 
@@ -53,7 +52,7 @@ func Remote(ctx context.Context, c *client.Client, opts Options) (Host, error) {
 	if h.ca, err = c.CA(ctx); err != nil {
 		return nil, err
 	}
-	request := opts.request(cmp.Or(opts.Name, node.NewName("run")))
+	request := opts.request(opts.Name)
 	request.Network, _ = json.Marshal(opts.Spec) // a Spec always marshals
 	if h.sandbox, err = c.Create(ctx, request); err != nil {
 		return nil, err

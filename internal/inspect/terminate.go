@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -86,7 +87,7 @@ func newLeaves(ca func() (*trust.CA, error)) *leaves {
 }
 
 func (l *leaves) get(h policy.Host) (*tls.Certificate, error) {
-	if cert, ok := l.cache.Get(h); ok && time.Until(cert.Leaf.NotAfter) > clockSkew {
+	if cert, ok := l.cache.Get(h); ok && time.Until(cert.Leaf.NotAfter) > clockSkew && l.issuedByCurrent(cert) {
 		return cert, nil
 	}
 	cert, err, _ := l.issuing.Do(h.String(), func() (any, error) { return l.issue(h) })
@@ -94,6 +95,12 @@ func (l *leaves) get(h policy.Host) (*tls.Certificate, error) {
 		return nil, fmt.Errorf("issue a certificate: %w", err)
 	}
 	return cert.(*tls.Certificate), nil
+}
+
+// issuedByCurrent is false once an import has given the node another CA.
+func (l *leaves) issuedByCurrent(cert *tls.Certificate) bool {
+	ca, err := l.ca()
+	return err == nil && bytes.Equal(cert.Leaf.RawIssuer, ca.Cert.RawSubject)
 }
 
 func (l *leaves) issue(h policy.Host) (*tls.Certificate, error) {

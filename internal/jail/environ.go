@@ -57,7 +57,7 @@ func withheld(name string) bool {
 	case "proxy", "noproxy":
 		return strings.HasPrefix(strings.ToLower(name), "npm_config_")
 	}
-	return name == "POSTERN_TOKEN" || name == "POSTERN_NODE"
+	return name == "POSTERN_TOKEN" || name == "POSTERN_NODE" || name == "POSTERN_CLUSTER_KEY" || name == "POSTERN_STORE_PASSWORD"
 }
 
 func proxyVariables() []string {

@@ -15,6 +15,8 @@ type Caller struct {
 	// Local means the node's Unix socket. PID is then the calling process, if the node can see it.
 	Local bool
 	PID   int
+	// Credential is the caller's bearer token, if any, for another node to check.
+	Credential string
 	// Revoked is closed when the caller's token is removed. Streams must end then.
 	Revoked <-chan struct{}
 }

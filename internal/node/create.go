@@ -73,7 +73,14 @@ func (n *Node) create(ctx context.Context, c Caller, request client.CreateReques
 	defer s.mu.Unlock()
 	st := &state{record: r}
 	password := st.newProxyPassword()
-	if err = n.start(ctx, s, st, request.DryRun); err != nil || request.DryRun {
+	if request.DryRun {
+		err = n.start(ctx, s, st, true)
+	} else if err = n.opts.Cluster.Claim(ctx, r.Name, request.Name == ""); err == nil {
+		if err = n.start(ctx, s, st, false); err != nil {
+			n.opts.Cluster.Release(ctx, r.Name)
+		}
+	}
+	if err != nil || request.DryRun {
 		n.release(s, &r)
 	}
 	if err != nil {
@@ -125,7 +132,11 @@ func newRecord(c Caller, request client.CreateRequest, own layer) (record, error
 }
 
 func (r *record) setNames(request client.CreateRequest) (err error) {
-	if r.Name, err = CheckName("sandbox", cmp.Or(request.Name, NewName("box"))); err != nil {
+	prefix := "box"
+	if r.Kind == client.KindRun {
+		prefix = "run"
+	}
+	if r.Name, err = CheckName("sandbox", cmp.Or(request.Name, NewName(prefix))); err != nil {
 		return err
 	}
 	if request.Group != "" {
@@ -196,6 +207,7 @@ func (n *Node) remove(ctx context.Context, s *sandbox, r *record) error {
 	s.end()
 	n.unpin(r)
 	n.opts.Events.End(r.Name)
+	n.opts.Cluster.Release(ctx, r.Name)
 	n.release(s, r)
 	n.notify()
 	return nil

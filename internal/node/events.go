@@ -12,7 +12,8 @@ import (
 	"github.com/postern-sh/postern/policy"
 )
 
-const defaultPage = 1000
+// DefaultPage is how many events a page has if the query does not say.
+const DefaultPage = 1000
 
 // selection goes by the project in each event, not by today's sandboxes: events outlive theirs, and
 // another project may have had the name before.
@@ -30,7 +31,7 @@ func (n *Node) Events(c Caller, q client.EventQuery) (client.EventPage, error) {
 		return client.EventPage{}, err
 	}
 	var page event.Page
-	if limit := cmp.Or(q.Limit, defaultPage); q.Last && after == 0 {
+	if limit := cmp.Or(q.Limit, DefaultPage); q.Last && after == 0 {
 		page, err = n.opts.Events.Last(filter, 0, limit)
 	} else {
 		page, err = n.opts.Events.Page(filter, after, limit)

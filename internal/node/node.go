@@ -28,6 +28,8 @@ type Options struct {
 	Config policy.Config
 	// Local holds this node's sandboxes, and Shared all other records. They may be one store.
 	Local, Shared store.Store
+	// Cluster is nil for a single node.
+	Cluster Cluster
 	// Key encrypts secrets and the CA's key in Shared.
 	Key    [KeySize]byte
 	Events *event.Log
@@ -65,6 +67,7 @@ type Node struct {
 	groups    map[string]*group
 	closed    bool
 
+	userCA  atomic.Pointer[trust.CA] // of a lone run, once read
 	totals  totals
 	changed atomic.Pointer[chan struct{}] // nil while nobody waits
 }
@@ -73,6 +76,9 @@ type Node struct {
 func Open(ctx context.Context, opts Options) (*Node, error) {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	if opts.Cluster == nil {
+		opts.Cluster = alone{}
 	}
 	n := &Node{opts: opts, sandboxes: map[string]*sandbox{}, groups: map[string]*group{}}
 	if err := n.openShared(ctx); err != nil {
@@ -128,7 +134,7 @@ func (n *Node) Info(c Caller) (client.NodeInfo, error) {
 	if err := c.Need(client.ScopeRead); err != nil {
 		return client.NodeInfo{}, err
 	}
-	info := client.NodeInfo{Name: n.opts.Name, Lone: n.opts.Lone, Scope: c.Scope, Project: c.Project}
+	info := client.NodeInfo{Name: n.opts.Name, Lone: n.opts.Lone, Cluster: n.opts.Cluster != alone{}, Scope: c.Scope, Project: c.Project}
 	for _, s := range n.all() {
 		if s.state.Load() != nil && c.sees(s.project) {
 			info.Sandboxes++
@@ -154,10 +160,18 @@ func (n *Node) CA(c Caller) (client.CA, error) {
 
 func (n *Node) authority() (*trust.CA, error) {
 	if n.opts.Lone {
-		return trust.UserCA()
+		return n.userAuthority()
 	}
 	if ca := n.shared.Load().ca; ca != nil {
 		return ca, nil
 	}
 	return nil, errors.New("the store has lost the node's CA")
+}
+
+func (n *Node) userAuthority() (ca *trust.CA, err error) {
+	if ca = n.userCA.Load(); ca == nil {
+		ca, err = trust.UserCA()
+		n.userCA.Store(ca)
+	}
+	return ca, err
 }

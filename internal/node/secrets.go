@@ -4,7 +4,9 @@ import (
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -22,6 +24,15 @@ const maxSecret = 16 << 10
 
 // ErrWrongKey means that the store's records were encrypted with another key.
 var ErrWrongKey = errors.New("the key does not open the store's secrets")
+
+// ParseKey reads a key of 64 hex digits.
+func ParseKey(text string) (key [KeySize]byte, err error) {
+	raw, err := hex.DecodeString(strings.TrimSpace(text))
+	if err != nil || len(raw) != len(key) {
+		return key, fmt.Errorf("a key has %d hex digits", 2*len(key))
+	}
+	return [KeySize]byte(raw), nil
+}
 
 // A sealed is a record that is stored encrypted.
 type sealed struct {

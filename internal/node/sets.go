@@ -43,8 +43,7 @@ func (n *Node) Config(c Caller) (policy.Config, error) {
 	if err := c.Need(client.ScopeRead); err != nil {
 		return policy.Config{}, err
 	}
-	config := n.shared.Load().config
-	return policy.Config{RuleSets: config.RuleSets, DefaultRules: config.DefaultRules, Deny: config.Deny, ReadOnly: config.ReadOnly}, nil
+	return rulesOf(n.shared.Load().config), nil
 }
 
 // Sets lists the node's rule sets, the built-in ones too.

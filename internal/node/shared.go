@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -106,21 +107,29 @@ func (n *Node) changeShared(ctx context.Context, c Caller, key string, match Mat
 	ctx = context.WithoutCancel(ctx)
 	n.sharing.Lock()
 	defer n.sharing.Unlock()
-	for try := 1; try <= maxTries; try++ {
-		old := n.shared.Load()
+	var next *shared
+	err := n.untilCommitted(ctx, func(old *shared) error {
 		entry, err := n.propose(old, key, match, edit)
-		if err != nil {
-			return nil, err
+		if err == nil {
+			next, err = n.commitShared(ctx, old, entry)
 		}
-		if next, err := n.commitShared(ctx, old, entry); !errors.Is(err, store.ErrConflict) {
-			return next, err
+		return err
+	})
+	return next, err
+}
+
+// untilCommitted gives commit the latest snapshot, for as long as other nodes get in before it.
+func (n *Node) untilCommitted(ctx context.Context, commit func(old *shared) error) error {
+	for try := 1; try <= maxTries; try++ {
+		if err := commit(n.shared.Load()); !errors.Is(err, store.ErrConflict) {
+			return err
 		}
 		time.Sleep(rand.N(time.Duration(try) * pauseStep))
 		if err := n.refresh(ctx); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return nil, fail(client.CodeUnavailable, "other nodes keep changing the shared records: try again")
+	return fail(client.CodeUnavailable, "other nodes keep changing the shared records: try again")
 }
 
 // propose returns the entry that edit makes, once it is known to leave a sound snapshot.
@@ -144,22 +153,28 @@ func (n *Node) propose(old *shared, key string, match Match, edit func(*shared) 
 	return entry, n.check(old, next)
 }
 
-func (n *Node) commitShared(ctx context.Context, old *shared, entry store.Entry) (*shared, error) {
+func (n *Node) commitShared(ctx context.Context, old *shared, entries ...store.Entry) (*shared, error) {
 	head := store.Entry{Key: HeadKey, Value: formatValue()}
 	txn := store.Txn{If: map[string]int64{HeadKey: old.revisions[HeadKey]}, Put: map[string][]byte{HeadKey: head.Value}}
-	if entry.Revision == 0 {
-		txn.Delete = []string{entry.Key}
-	} else {
-		txn.Put[entry.Key] = entry.Value
+	for _, entry := range entries {
+		if entry.Revision == 0 {
+			txn.Delete = append(txn.Delete, entry.Key)
+		} else {
+			txn.Put[entry.Key] = entry.Value
+		}
 	}
 	var err error
 	if head.Revision, err = n.opts.Shared.Commit(ctx, txn); err != nil {
 		return nil, err
 	}
-	if entry.Revision != 0 {
-		entry.Revision = head.Revision
+	changes := []store.Entry{head}
+	for _, entry := range entries {
+		if entry.Revision != 0 {
+			entry.Revision = head.Revision
+		}
+		changes = append(changes, entry)
 	}
-	next, err := n.advance(old, head, entry)
+	next, err := n.advance(old, changes...)
 	if err == nil {
 		n.apply(ctx, old, next)
 	}
@@ -168,11 +183,15 @@ func (n *Node) commitShared(ctx context.Context, old *shared, entry store.Entry)
 
 // removeShared deletes a record, unless user names something that still needs it.
 func (n *Node) removeShared(ctx context.Context, c Caller, kind, prefix, name string, match Match, user func(*shared) string) error {
+	var elsewhere string
+	if prefix != tokenPrefix && c.Can(client.ScopeAdmin) {
+		elsewhere = n.opts.Cluster.SandboxNeeding(ctx, prefix+name)
+	}
 	_, err := n.changeShared(ctx, c, prefix+name, match, func(sh *shared) (any, error) {
 		if sh.revisions[prefix+name] == 0 {
 			return nil, notFound(kind, name)
 		}
-		if user := user(sh); user != "" {
+		if user := cmp.Or(user(sh), elsewhere); user != "" {
 			return nil, fail(client.CodeConflict, "the %s %s is in use by %s", kind, name, user)
 		}
 		return nil, nil

@@ -36,7 +36,7 @@ func (n *Node) Authenticate(credential string) (Caller, error) {
 		return Caller{}, hinted(fail(client.CodeUnauthenticated, "the token is missing, wrong or revoked"),
 			"set POSTERN_TOKEN to one from postern token create")
 	}
-	return Caller{Scope: t.Scope, Project: t.Project, Revoked: t.revoked}, nil
+	return Caller{Scope: t.Scope, Project: t.Project, Credential: credential, Revoked: t.revoked}, nil
 }
 
 // Tokens lists the tokens, without their credentials.

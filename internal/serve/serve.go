@@ -35,12 +35,16 @@ type Options struct {
 	// LoadConfig reads the config file: at the start, and at each SIGHUP.
 	LoadConfig func() (policy.Config, error)
 	Log        *slog.Logger
+	Cluster    ClusterOptions
+	// Join is needed if Cluster has a Store.
+	Join Join
 }
 
 // A daemon is a node while it serves.
 type daemon struct {
 	Options
 	node        *node.Node
+	member      Member // nil for a single node
 	certificate certificate
 	// closers undo the start, last first.
 	closers []func() error
@@ -75,6 +79,12 @@ func (d *daemon) open(ctx context.Context) error {
 	if err := d.openState(&opts); err != nil {
 		return err
 	}
+	if d.Cluster.Store != "" {
+		return d.openMember(ctx, opts)
+	}
+	if opts.Key, err = loadKey(d.StateDir); err != nil {
+		return err
+	}
 	d.node, err = node.Open(ctx, opts)
 	if errors.Is(err, node.ErrWrongKey) {
 		return fmt.Errorf("%s: %w", filepath.Join(d.StateDir, keyFile), node.ErrWrongKey)
@@ -96,9 +106,6 @@ func (d *daemon) openState(opts *node.Options) error {
 	}
 	d.closers = append(d.closers, records.Close)
 	opts.Local, opts.Shared = records, records
-	if opts.Key, err = loadKey(d.StateDir); err != nil {
-		return err
-	}
 	warn := func(err error) { d.Log.Warn("events are not being stored", "cause", err) }
 	if opts.Events, err = event.Open(event.Options{Dir: filepath.Join(d.StateDir, "events"), Warn: warn}); err != nil {
 		return err
@@ -109,6 +116,10 @@ func (d *daemon) openState(opts *node.Options) error {
 
 func (d *daemon) serve(ctx context.Context, listeners []net.Listener, signals <-chan os.Signal) error {
 	opts := api.Options{Node: d.node}
+	if d.member != nil {
+		d.member.Serve(ctx)
+		opts.Cluster = d.member
+	}
 	if d.UI != nil {
 		stop, err := web.ServeLoopback(ctx, opts, d.UI)
 		if err != nil {

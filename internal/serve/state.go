@@ -8,22 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/postern-sh/postern/internal/node"
 )
 
 // keyFile is apart from the store, so that a copy of the store alone gives away no secret.
 const keyFile = "key"
-
-// ParseKey reads a key of 64 hex digits.
-func ParseKey(text string) (key [node.KeySize]byte, err error) {
-	raw, err := hex.DecodeString(strings.TrimSpace(text))
-	if err != nil || len(raw) != len(key) {
-		return key, fmt.Errorf("a key has %d hex digits", 2*len(key))
-	}
-	return [node.KeySize]byte(raw), nil
-}
 
 // loadKey returns the node's key, which it makes on the first start.
 func loadKey(dir string) (key [node.KeySize]byte, err error) {
@@ -36,7 +26,7 @@ func loadKey(dir string) (key [node.KeySize]byte, err error) {
 	if err != nil {
 		return key, err
 	}
-	if key, err = ParseKey(string(text)); err != nil {
+	if key, err = node.ParseKey(string(text)); err != nil {
 		return key, fmt.Errorf("%s: %w", path, err)
 	}
 	return key, nil
