@@ -23,6 +23,7 @@ func rows() []row {
 		trafficRows(),
 		memoryRows(),
 		commandRows(),
+		clusterRows(),
 		nodeRows(),
 		containerRows(),
 	)
