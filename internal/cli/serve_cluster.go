@@ -35,6 +35,7 @@ func addClusterFlags(f *pflag.FlagSet, opts *serve.ClusterOptions) {
 	f.StringVar(&opts.StoreCert, "store-cert", "", "speak TLS to etcd, and show the certificate in `FILE`")
 	f.StringVar(&opts.StoreKey, "store-key", "", "that certificate's key `FILE`")
 	f.StringVar(&opts.StoreUser, "store-user", "", "sign in to etcd as `USER`, with $POSTERN_STORE_PASSWORD")
+	f.BoolVar(&opts.StoreReset, "store-reset", false, "take etcd's records even if they are older than this node's copy, as after a restore")
 	f.StringVar(&opts.PeerListen, "peer-listen", "", "take the other nodes' calls at `HOST:PORT` (default "+serve.DefaultPeerListen+")")
 	f.StringVar(&opts.Advertise, "advertise", "", "the `HOST[:PORT]` at which they reach this node (default its address towards etcd)")
 }

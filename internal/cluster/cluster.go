@@ -90,15 +90,18 @@ func (c *Cluster) open(ctx context.Context, s settings, opts *node.Options) (err
 	if err := errors.Join(c.shared.load(ctx), c.nodes.load(ctx)); err != nil {
 		return err
 	}
-	if err := c.readRecords(ctx); err != nil {
+	if err := c.readRecords(ctx, s.reset); err != nil {
 		return err
 	}
 	return c.listen(ctx, s)
 }
 
 // readRecords takes etcd's records, or else the copy from the node's last run.
-func (c *Cluster) readRecords(ctx context.Context) error {
+func (c *Cluster) readRecords(ctx context.Context, reset bool) error {
 	hasCopy := len(c.shared.saved) > 0
+	if hasCopy && !reset {
+		c.shared.fallBack() // so that etcd's are compared with it
+	}
 	if hasCopy {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, startPatience)
@@ -110,7 +113,7 @@ func (c *Cluster) readRecords(ctx context.Context) error {
 	}
 	c.online.Store(err == nil)
 	switch {
-	case !errors.Is(err, etcd.ErrUnavailable):
+	case !errors.Is(err, etcd.ErrUnavailable) && !errors.Is(err, errDiverged):
 		return err
 	case !hasCopy:
 		return &client.Error{Code: client.CodeUnavailable, Message: err.Error(), Hint: "a node's first start needs etcd: check --store and its TLS flags"}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -54,6 +55,9 @@ func (c *Cluster) useRoster(context.Context) error {
 		next.closed = append(append(next.closed, m.Own...), m.Etcd...)
 	}
 	if i, listed := next.search(c.name); !listed {
+		if c.roster.Load() != nil { // etcd may have been emptied, which must open no address
+			return errors.New("this node is missing from etcd's list of nodes, so it keeps the old list until it has registered again")
+		}
 		next.members = slices.Insert(next.members, i, member{name: c.name})
 	}
 	next.closed = sortedAddrs(next.closed)

@@ -27,7 +27,7 @@ const (
 )
 
 // errDiverged keeps a restored or emptied etcd from bringing revoked rules and tokens back unasked.
-var errDiverged = errors.New("etcd's records are older than this node's, as after a restore: restart the node to take them")
+var errDiverged = errors.New("etcd's records are older than this node's, as after a restore: to take them, restart the node once with --store-reset")
 
 // A mirror is the node's copy of etcd's keys under one prefix.
 type mirror struct {
@@ -104,7 +104,7 @@ func (m *mirror) sync(ctx context.Context) error {
 		return err
 	}
 	// A read is never behind one that came before it, unless etcd itself has gone back.
-	if revision > m.current.Load().revision || revision < before.revision {
+	if revision >= m.current.Load().revision || revision < before.revision {
 		m.publish(next)
 	}
 	return nil

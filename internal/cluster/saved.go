@@ -10,13 +10,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern-sh/postern/internal/serve"
 	"github.com/postern-sh/postern/internal/store"
 )
 
 // The cluster's keys in the node's own store, whose format the node stamps.
 const (
 	// savedPrefix goes before each key of etcd that the node has a copy of.
-	savedPrefix = "cluster/copy/"
+	savedPrefix = serve.CopyPrefix
 	instanceKey = "cluster/instance"
 )
 

@@ -30,6 +30,7 @@ type settings struct {
 	etcd   etcd.Options
 	key    [node.KeySize]byte
 	listen string
+	reset  bool
 	// advertiseHost and advertisePort may each be empty.
 	advertiseHost, advertisePort string
 }
@@ -48,7 +49,7 @@ func readSettings(flags serve.ClusterOptions, getenv func(string) string) (s set
 	if s.etcd.TLS, err = storeTLS(flags); err != nil {
 		return s, err
 	}
-	s.listen = cmp.Or(flags.PeerListen, serve.DefaultPeerListen)
+	s.listen, s.reset = cmp.Or(flags.PeerListen, serve.DefaultPeerListen), flags.StoreReset
 	if flags.Advertise != "" {
 		var ok bool
 		if s.advertiseHost, s.advertisePort, ok = splitAddress(flags.Advertise); !ok {

@@ -7,6 +7,7 @@ import (
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/api"
 	"github.com/postern-sh/postern/internal/node"
+	"github.com/postern-sh/postern/internal/store"
 )
 
 // ClusterOptions are the flags of a node in a cluster.
@@ -15,11 +16,15 @@ type ClusterOptions struct {
 	Store                        string
 	StoreCA, StoreCert, StoreKey string
 	StoreUser                    string
+	StoreReset                   bool
 	PeerListen, Advertise        string
 }
 
 // DefaultPeerListen is where a node takes the calls of the others unless told otherwise.
 const DefaultPeerListen = ":7301"
+
+// CopyPrefix goes before the keys of etcd that a member keeps in its own store.
+const CopyPrefix = "cluster/copy/"
 
 // A Join connects to a cluster, and gives opts its name, key and shared store. It is a value, so
 // that only postern-cluster links etcd's client.
@@ -33,6 +38,16 @@ type Member interface {
 	// Serve starts to answer the other nodes, once the sandboxes are back.
 	Serve(ctx context.Context)
 	Close() error
+}
+
+// checkAlone keeps a member that is started without --store from giving its sandboxes a network
+// without the cluster's floor.
+func (d *daemon) checkAlone(ctx context.Context, local store.Store) error {
+	copied, err := local.Get(ctx, CopyPrefix+node.HeadKey)
+	if copied.Revision != 0 {
+		return &client.Error{Code: client.CodeInvalid, Message: d.StateDir + " is that of a cluster's node", Hint: "give --store, or another --state for a single node"}
+	}
+	return err
 }
 
 // openMember opens the node as one of a cluster. The member closes first, since it calls the node.

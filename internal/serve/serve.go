@@ -82,6 +82,9 @@ func (d *daemon) open(ctx context.Context) error {
 	if d.Cluster.Store != "" {
 		return d.openMember(ctx, opts)
 	}
+	if err := d.checkAlone(ctx, opts.Local); err != nil {
+		return err
+	}
 	if opts.Key, err = loadKey(d.StateDir); err != nil {
 		return err
 	}
