@@ -4,11 +4,9 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"slices"
 	"time"
 
-	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/lab"
 )
 
@@ -23,7 +21,7 @@ func clusterRows() []row {
 
 func clusterRevokes(b *bench) []contender {
 	ctx, h := context.Background(), lab.NewHost(b).TCP(7000, nil)
-	nodes, rule := lab.NewEtcd(b, nil).NewCluster(b, "a", "b", "c").Nodes, client.RulesText("allow: ['"+h.AddrPort(7000)+"']")
+	nodes, rule := lab.NewEtcd(b, nil).NewCluster(b, "a", "b", "c").Nodes, []byte(`{"allow": ["`+h.AddrPort(7000)+`"]}`)
 	nodes[0].CLI("project", "set", "web").OK(b)
 	var boxes []*lab.Namespace
 	for _, n := range nodes {
@@ -51,11 +49,11 @@ func timeToCut(b *bench, boxes []*lab.Namespace, address string, revoke func() e
 		conn, err := box.Dial("tcp", address)
 		lab.Must(b, err)
 		lab.Must(b, greet(conn, []byte("ping")))
-		go func(conn net.Conn) {
+		go func() {
 			_, _ = io.Copy(io.Discard, conn)
 			cuts <- time.Now()
 			_ = conn.Close()
-		}(conn)
+		}()
 	}
 	start, longest := time.Now(), time.Duration(0)
 	lab.Must(b, revoke())
