@@ -91,3 +91,15 @@ func TestE2BPolicyCarriesTraffic(t *testing.T) {
 	other.Untouched(t)
 	wantEcho(t, lab.Plain.Sandbox(t, "--policy", lab.File(t, "open.json", `{"allow_internet_access": true}`)), "tcp", other.AddrPort(22))
 }
+
+func TestCheckAnswersAsTheNodeWould(t *testing.T) {
+	t.Parallel()
+	n := lab.Root.Serve(t, "--config", example(t, "opendsec-config.json", "198.51.100.53", lab.DNSAddr.String()))
+	n.CLI("check", "10.30.0.10:443").OK(t)
+	if got := n.CLI("sets", "mirror").OK(t); !strings.Contains(got, "10.30.0.10:443/tcp") {
+		t.Errorf("the node's set reads %q", got)
+	}
+	if got := n.CLI("check", "--without", "mirror", "10.30.0.10:443"); got.Code != 1 {
+		t.Error(got)
+	}
+}
