@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -95,11 +96,12 @@ func TestE2BPolicyCarriesTraffic(t *testing.T) {
 func TestCheckAnswersAsTheNodeWould(t *testing.T) {
 	t.Parallel()
 	n := lab.Root.Serve(t, "--config", example(t, "opendsec-config.json", "198.51.100.53", lab.DNSAddr.String()))
-	n.CLI("check", "10.30.0.10:443").OK(t)
-	if got := n.CLI("sets", "mirror").OK(t); !strings.Contains(got, "10.30.0.10:443/tcp") {
+	node := "--node=" + regexp.MustCompile(`/\S+\.sock`).FindString(n.Postern.Stderr())
+	n.CLI("check", node, "10.30.0.10:443").OK(t)
+	if got := n.CLI("sets", node, "mirror").OK(t); !strings.Contains(got, "10.30.0.10:443/tcp") {
 		t.Errorf("the node's set reads %q", got)
 	}
-	if got := n.CLI("check", "--without", "mirror", "10.30.0.10:443"); got.Code != 1 {
+	if got := n.CLI("check", node, "--without", "mirror", "10.30.0.10:443"); got.Code != 1 {
 		t.Error(got)
 	}
 }

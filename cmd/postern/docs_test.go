@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -53,7 +54,10 @@ func examples(t *testing.T, language, code string, config *[]byte) (all [][]stri
 			return [][]string{nil}
 		}
 		if policyKey.MatchString(code) {
-			return [][]string{fileFlag(t, "--policy", []byte(code))}
+			for _, text := range policiesIn(code) {
+				all = append(all, fileFlag(t, "--policy", []byte(text)))
+			}
+			return all
 		}
 	}
 	lines := append(strings.Split(strings.ReplaceAll(code, "\\\n", ""), "\n"), "")
@@ -69,6 +73,22 @@ func examples(t *testing.T, language, code string, config *[]byte) (all [][]stri
 		if flags != nil {
 			all = append(all, flags)
 		}
+	}
+	return all
+}
+
+// policiesIn returns the policy that a block is, or those of a block with one API request a line.
+func policiesIn(code string) (all []string) {
+	for line := range strings.Lines(code) {
+		var body struct{ Network json.RawMessage }
+		if json.Unmarshal([]byte(line), &body) != nil {
+			return []string{code}
+		}
+		if _, err := dialect.Parse("", []byte(line)); err != nil && body.Network != nil {
+			line = string(body.Network)
+			_ = json.Unmarshal(body.Network, &line) // a string holds a file's text
+		}
+		all = append(all, line)
 	}
 	return all
 }

@@ -174,13 +174,6 @@ func (r *ruleFlags) flagSpec() (policy.Spec, error) {
 	return s, cmp.Or(p.err, s.Validate())
 }
 
-// parseRules reads RULE arguments, each of which may be a comma list.
-func parseRules(args []string) ([]policy.Entry, error) {
-	var p flagParser
-	entries := p.entries("", args)
-	return entries, p.err
-}
-
 // A flagParser keeps the first error, with the flag that it came from.
 type flagParser struct{ err error }
 
