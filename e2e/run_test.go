@@ -40,6 +40,16 @@ func TestRunAllowsAndRefuses(t *testing.T) {
 	})
 }
 
+func TestRunExplainsAnAllowedConnectionThatFailed(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "curl")
+	h := lab.NewHost(t)
+	got := lab.Plain.Run(t, runShell("curl -s https://"+h.Name, "--allow", h.Name)...)
+	if !strings.HasPrefix(got.Stderr, "postern: "+h.NamePort(443)+" is allowed, but failed: ") || !strings.Contains(got.Stderr, "refused") {
+		t.Error(got)
+	}
+}
+
 func TestRunVerboseSpeaksWhileTheCommandRuns(t *testing.T) {
 	t.Parallel()
 	h := lab.NewHost(t)

@@ -5,12 +5,8 @@ import (
 	"os"
 
 	"github.com/postern-sh/postern/internal/cli"
-	"github.com/postern-sh/postern/internal/jail"
 )
 
 func main() {
-	if jail.IsInit() {
-		os.Exit(jail.Init())
-	}
 	os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }

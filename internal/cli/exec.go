@@ -70,12 +70,9 @@ func execInNamespace(ctx context.Context, c *client.Client, sandbox client.Sandb
 	}
 	var j *jail.Jail
 	if offline {
-		j, err = jail.Start(jail.Offline)
+		j = jail.StartOffline()
 	} else {
-		j, err = jail.Join(sandbox.Namespace)
-	}
-	if err != nil {
-		return 0, err
+		j = jail.Join(sandbox.Namespace)
 	}
 	defer j.ShareInterrupt()
 	defer j.Close()

@@ -96,13 +96,7 @@ type run struct {
 
 func (r *run) run(ctx context.Context, args []string) (status int, err error) {
 	// The jail takes longest, so it is begun first. All that follows overlaps with it.
-	kind := jail.Linked
-	if r.tap {
-		kind = jail.Tapped
-	}
-	if r.jail, err = jail.Start(kind); err != nil {
-		return 0, err
-	}
+	r.jail = jail.Start()
 	defer r.jail.ShareInterrupt()
 	defer r.jail.Close()
 
@@ -124,7 +118,7 @@ func (r *run) run(ctx context.Context, args []string) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return status, report.finish(r.host.Sandbox().Name, layers)
+	return status, report.finish(r.host.Sandbox().Name, layers, status)
 }
 
 func (r *run) openHost(ctx context.Context, layers policy.Layers, report *runReport) (err error) {
@@ -180,7 +174,7 @@ func (r *run) runInJail(args []string, config policy.Config) (int, error) {
 
 // attach puts the gateway on the jail's link.
 func (r *run) attach() error {
-	sockets, inside, err := r.jail.Network()
+	sockets, inside, err := r.jail.Network(r.tap)
 	if err != nil {
 		return err
 	}

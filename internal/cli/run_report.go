@@ -6,14 +6,18 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"text/tabwriter"
 
 	"github.com/postern-sh/postern/internal/event"
 	"github.com/postern-sh/postern/policy"
 )
 
-// summaryRows keeps the summary from scrolling the command's own output away.
-const summaryRows = 20
+// These keep the summary from scrolling the command's own output away.
+const (
+	summaryRows = 20
+	failureRows = 5
+)
 
 // A runReport takes a run's events, for --events, -v, --learn and the summary at the end.
 type runReport struct {
@@ -21,6 +25,9 @@ type runReport struct {
 	log     *event.Log
 	stops   []func() // one for each copy of the log
 	learner *learner // nil without --learn
+
+	mu       sync.Mutex
+	failures []string // the first few distinct ones
 }
 
 func (r *run) newReport() (report *runReport, err error) {
@@ -62,8 +69,28 @@ func (r *runReport) copyTo(flag string, w io.Writer, format event.Format) {
 
 func (r *runReport) record(e event.Event) {
 	r.log.Record(e)
+	if e.Allowed && e.Error != "" && !e.Search {
+		r.noteFailure(e.Target() + " is allowed, but failed: " + e.Error)
+	}
 	if r.learner != nil {
 		r.learner.record(e)
+	}
+}
+
+func (r *runReport) noteFailure(text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.failures) < failureRows && !slices.Contains(r.failures, text) {
+		r.failures = append(r.failures, text)
+	}
+}
+
+// printFailures explains what the command saw only as a reset.
+func (r *runReport) printFailures() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, text := range r.failures {
+		r.notef("%s", event.Printable(text))
 	}
 }
 
@@ -76,7 +103,7 @@ func (r *runReport) close() {
 }
 
 // finish prints the summary of a sandbox that ran under layers, and writes what was learned.
-func (r *runReport) finish(sandbox string, layers policy.Layers) error {
+func (r *runReport) finish(sandbox string, layers policy.Layers, status int) error {
 	r.close()
 	if summary := r.log.Summary(sandbox); len(summary.Blocked) > 0 {
 		p, err := policy.Compile(layers)
@@ -84,6 +111,9 @@ func (r *runReport) finish(sandbox string, layers policy.Layers) error {
 			return err
 		}
 		printBlocked(r.stderr, summary, p)
+	}
+	if status != 0 {
+		r.printFailures()
 	}
 	if dropped := r.log.Dropped(); dropped > 0 {
 		r.notef("%d events came too fast to record", dropped)

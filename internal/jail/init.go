@@ -4,27 +4,22 @@ import (
 	"os"
 	"sync"
 
-	"golang.org/x/sys/unix"
+	"github.com/postern-sh/postern/internal/jail/launch"
 )
 
-const (
-	// initName is init's argv[0]. It does not say "postern", so that a signal sent by that name
-	// reaches Postern alone and is passed on: see groupSignals.
-	initName = "sandbox-init"
-	// controlFD is where init finds its connection to Postern.
-	controlFD = 3
-)
-
-// IsInit reports whether this process was started as a jail's init. A program that uses this
-// package must then call Init, before it does anything else.
-func IsInit() bool {
-	return len(os.Args) == 2 && os.Args[0] == initName && os.Getpid() == 1
+// Any program that links this package becomes init when it is started as one. Waiting for main would
+// mean waiting for the initialisation of libraries that init has no use for.
+func init() {
+	if kind, ok := launch.IsInit(); ok {
+		runInit(kind)
+		os.Exit(0)
+	}
 }
 
-// Init serves Postern until it hangs up, and returns an exit status. When the process exits, the
-// kernel kills all that is left in the sandbox.
-func Init() int {
-	awaitNetwork := sync.OnceValues(func() (*network, error) { return buildNetwork(Kind(os.Args[1])) })
+// runInit serves Postern until it hangs up. When the process exits, the kernel kills all that is left
+// in the sandbox.
+func runInit(kind launch.Network) {
+	awaitNetwork := sync.OnceValues(func() (*network, error) { return buildNetwork(kind) })
 	go func() { _, _ = awaitNetwork() }()
 	plans := make(chan message, 1)
 	commands := newSupervisor(newSpawner(plans), func() error {
@@ -32,7 +27,7 @@ func Init() int {
 		return err
 	})
 
-	control, err := newWire(controlFD)
+	control, err := newWire(launch.ControlFD)
 	for err == nil {
 		var request message
 		var fds []int
@@ -50,7 +45,6 @@ func Init() int {
 			err = answer(control, request, awaitNetwork)
 		}
 	}
-	return 0
 }
 
 // answer replies to a request for sockets, and keeps none of them.
@@ -62,15 +56,4 @@ func answer(control *wire, request message, awaitNetwork func() (*network, error
 	fds, err := n.take(request)
 	defer closeAll(fds)
 	return control.send(report(err), fds...)
-}
-
-// wait is wait4, begun again when a signal interrupts it.
-func wait(pid, options int) (int, unix.WaitStatus, error) {
-	for {
-		var status unix.WaitStatus
-		child, err := unix.Wait4(pid, &status, options, nil)
-		if err != unix.EINTR { //nolint:errorlint // a bare errno
-			return child, status, err
-		}
-	}
 }

@@ -10,20 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func TestMain(m *testing.M) {
-	if IsInit() {
-		os.Exit(Init())
-	}
-	os.Exit(m.Run())
-}
-
 // shell runs a script in a new jail, and returns its status and all that it printed.
 func shell(t *testing.T, v View, script string, args ...string) (int, string) {
 	t.Helper()
-	j, err := Start(Linked)
-	if err != nil {
-		t.Fatal(err)
-	}
+	j := Start()
 	defer j.Close()
 	if err := j.Confine(v); errors.Is(err, unix.EPERM) {
 		t.Skipf("needs user namespaces: %v", err)

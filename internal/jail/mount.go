@@ -41,7 +41,7 @@ type mounter struct {
 
 func arrange(plan message) error {
 	// What init makes has the modes given here. The thread's umask is its own, and commands inherit it.
-	defer unix.Umask(unix.Umask(0))
+	defer unix.Umask(unix.Umask(0o022))
 	m := mounter{sources: map[string]int{}}
 	defer m.close()
 	var steps []step
@@ -103,7 +103,7 @@ func (m *mounter) do(s step) error {
 		if _, err := os.Lstat(s.path); err == nil {
 			return nil
 		}
-		return errors.Join(os.MkdirAll(filepath.Dir(s.path), 0o755), unix.Mkdir(s.path, uint32(mode)))
+		return errors.Join(os.MkdirAll(filepath.Dir(s.path), 0o755), unix.Mkdir(s.path, 0), unix.Chmod(s.path, uint32(mode)))
 	case stepSymlink:
 		return os.Symlink(s.arg, s.path)
 	case stepKeep:

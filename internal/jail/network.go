@@ -3,48 +3,42 @@ package jail
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/postern-sh/postern/internal/jail/launch"
 	"github.com/postern-sh/postern/internal/link"
 )
 
 // A network is what init keeps of the link that it built.
 type network struct {
-	kind    Kind
-	sockets []int // until Postern takes them
+	veth    link.Veth
 	gateway int   // the gateway's namespace
+	sockets []int // until Postern takes them
+	tapped  bool
 }
 
 // buildNetwork sets up init's own namespace as the sandbox's.
-func buildNetwork(kind Kind) (*network, error) {
-	n := &network{kind: kind}
+func buildNetwork(kind launch.Network) (n *network, err error) {
+	n = new(network)
 	switch kind {
-	case joined:
+	case launch.Joined:
 		return n, nil
-	case Offline:
+	case launch.Offline:
 		return n, isolate()
 	}
-	sandbox, err := link.OpenNamespace()
-	if err != nil {
+	if n.veth.Namespace, err = link.OpenNamespace(); err != nil {
 		return nil, err
 	}
-	defer unix.Close(sandbox)
-	if err := link.InNewNamespace(func() error { return n.buildGateway(sandbox) }); err != nil {
+	if err := link.InNewNamespace(n.buildGateway); err != nil {
 		return nil, err
 	}
 	return n, link.Unprivilege()
 }
 
-func (n *network) buildGateway(sandbox int) (err error) {
+func (n *network) buildGateway() (err error) {
 	if n.gateway, err = link.OpenNamespace(); err != nil {
 		return err
 	}
-	veth := link.Veth{Namespace: sandbox}
-	if err := veth.Connect(); err != nil {
+	if err := n.veth.Connect(); err != nil {
 		return err
-	}
-	if n.kind == Tapped {
-		if err := veth.AddTap(); err != nil {
-			return err
-		}
 	}
 	if err := link.Steer(); err != nil {
 		return err
@@ -68,6 +62,11 @@ func isolate() error {
 // take returns the sockets that a request asks for.
 func (n *network) take(request message) (fds []int, err error) {
 	if request.get("op") == opNetwork {
+		if n.tapped = request.has("tap"); n.tapped {
+			if err := link.InNamespace(n.gateway, n.veth.AddTap); err != nil {
+				return nil, err
+			}
+		}
 		fds, n.sockets = n.sockets, nil
 		return fds, nil
 	}
@@ -78,7 +77,7 @@ func (n *network) take(request message) (fds []int, err error) {
 		}
 		return err
 	}
-	if n.kind == Tapped { // the guest is across the link, and this namespace has no address
+	if n.tapped { // the guest is across the link, and this namespace has no address
 		err = link.InNamespace(n.gateway, open)
 	} else {
 		err = open()

@@ -29,7 +29,7 @@ func CatchSignals() <-chan os.Signal {
 		catch(signals, s)
 	}
 	// A reader of Postern's messages that goes away must not take the network with it.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	signal.Ignore(unix.SIGPIPE)
 	return signals
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/postern-sh/postern/internal/jail/launch"
 	"github.com/postern-sh/postern/internal/link"
 )
 
@@ -51,7 +52,7 @@ func (s *spawner) confine(plans <-chan message) (err error) {
 		return err
 	}
 	plan := <-plans
-	if s.identity, err = innerIdentity(plan.getInt("uid"), plan.getInt("gid")); err != nil {
+	if s.identity, err = launch.InnerIdentity(plan.getInt("uid"), plan.getInt("gid")); err != nil {
 		return err
 	}
 	if err := arrange(plan); err != nil {

@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern-sh/postern/internal/jail/launch"
 )
 
 // A supervisor is the part of init that starts commands, reports on them and reaps orphans.
@@ -131,7 +133,7 @@ func (s *supervisor) kill(pid int, group bool, signal unix.Signal) {
 func (s *supervisor) reap() {
 	var last func()
 	for {
-		pid, status, err := wait(-1, unix.WUNTRACED)
+		pid, status, err := launch.Wait(-1, unix.WUNTRACED)
 		if err != nil {
 			last()
 			return

@@ -1,8 +1,8 @@
-package jail
+package launch
 
 import (
-	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -19,9 +19,9 @@ func outerIdentity() (*syscall.SysProcAttr, error) {
 	}, nil
 }
 
-// innerIdentity maps init's ids back to those of the user who started Postern. Unless that is
+// InnerIdentity maps init's ids back to those of the user who started Postern. Unless that is
 // root, the command loses its capabilities when it is executed.
-func innerIdentity(uid, gid int) (*syscall.SysProcAttr, error) {
+func InnerIdentity(uid, gid int) (*syscall.SysProcAttr, error) {
 	if uid == 0 {
 		return everyID()
 	}
@@ -54,10 +54,9 @@ func ownIDs(path string) ([]syscall.SysProcIDMap, error) {
 	}
 	var ids []syscall.SysProcIDMap
 	for line := range strings.Lines(string(data)) {
-		var first, outside, size int
-		if _, err := fmt.Sscan(line, &first, &outside, &size); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
+		fields := strings.Fields(line) // the kernel writes three numbers
+		first, _ := strconv.Atoi(fields[0])
+		size, _ := strconv.Atoi(fields[2])
 		ids = append(ids, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: size})
 	}
 	return ids, nil
