@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -16,7 +17,11 @@ func TestMalformedAndOversizedBodiesChangeNothing(t *testing.T) {
 			for _, body := range []string{"", "{", "[1]", "7", c.body + "}", `{"no_such_key":[1]}`} {
 				f.refused(client.CodeInvalid, root, c.filled(), body)
 			}
-			f.refused(client.CodeTooLarge, root, c.filled(), huge)
+			if c.route == "POST /v1/import" {
+				f.refused(client.CodeTooLarge, root, c.filled(), strings.Repeat(huge, 6))
+			} else {
+				f.refused(client.CodeTooLarge, root, c.filled(), huge)
+			}
 		}
 		f.call(root, c.filled(), c.body) // later cases need its effect
 	}
@@ -73,7 +78,8 @@ func TestWritesHonourIfMatch(t *testing.T) {
 	root := f.token(admin, "")
 	for _, c := range cases {
 		reads := strings.HasPrefix(c.route, "GET") || strings.HasSuffix(c.route, "/check") || strings.HasSuffix(c.route, "/attach")
-		if makesNew := c.route == "POST /v1/sandboxes" || c.route == "POST /v1/tokens"; !reads && !makesNew {
+		noRevision := []string{"POST /v1/sandboxes", "POST /v1/tokens", "POST /v1/import", "DELETE /v1/nodes/{name}"}
+		if !reads && !slices.Contains(noRevision, c.route) {
 			f.refused(client.CodePreconditionFailed, root, c.filled(), c.body, "If-Match", `"999999"`)
 		}
 		f.call(root, c.filled(), c.body)

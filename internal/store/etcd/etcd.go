@@ -180,7 +180,7 @@ func explain(err error) error {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) || code == codes.DeadlineExceeded:
 		return fmt.Errorf("%w: no answer in time", ErrUnavailable)
-	case code == codes.Unavailable:
+	case code == codes.Unavailable || code == codes.Unknown || code == codes.Internal: // etcd 3.4 gives its own time-outs no code
 		return fmt.Errorf("%w: %s", ErrUnavailable, strings.TrimPrefix(cause, "connection error: desc = "))
 	case errors.Is(err, rpctypes.ErrRequestTooLarge) || strings.Contains(cause, "message larger than max"):
 		return ErrTooLarge
