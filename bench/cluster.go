@@ -48,7 +48,7 @@ func timeToCut(b *bench, boxes []*lab.Namespace, address string, revoke func() e
 	for _, box := range boxes {
 		conn, err := box.Dial("tcp", address)
 		lab.Must(b, err)
-		lab.Must(b, greet(conn, []byte("ping")))
+		lab.Must(b, greet(conn, []byte{originMark}))
 		go func() {
 			_, _ = io.Copy(io.Discard, conn)
 			cuts <- time.Now()
