@@ -138,6 +138,21 @@ func TestPosternsOwnFilesAreOutOfReach(t *testing.T) {
 	})
 }
 
+func TestKeysUnderOtherSettingsAndAProxyPasswordAreHidden(t *testing.T) {
+	eachUser(t, func(t *testing.T, u lab.User) {
+		u = u.Fresh(t)
+		u.Run(t, "postern", "ca").OK(t)
+		config := lab.File(t, "config.yaml", "upstream_proxy: http://user:password@"+lab.NewHost(t).AddrPort(3128)+"\n")
+		script := "cat .local/share/postern/* " + config + "; true"
+		if got := u.Run(t, "sh", "-c", script).OK(t); !strings.Contains(got, "PRIVATE KEY") || !strings.Contains(got, "password") {
+			t.Fatalf("outside: %q", got)
+		}
+		if got := u.With("XDG_DATA_HOME="+u.Home+"/other").Run(t, runShell(script, "--config", config)...).OK(t); got != "" {
+			t.Errorf("inside: %q", got)
+		}
+	})
+}
+
 func TestEverydayFileWorkIsUnhindered(t *testing.T) {
 	eachConfinement(t, func(t *testing.T, u lab.User, _ bool, flags ...string) {
 		lab.Need(t, "python3")
@@ -154,6 +169,8 @@ func TestProgramsAndWorkUnderRunStayVisible(t *testing.T) {
 		got := u.Run(t, "sh", "-c", `cd "$XDG_RUNTIME_DIR" && mkdir -p version/bin work && ln -s version current && touch work/file &&
 			echo 'ls; ls ..' > version/bin/tool && chmod +x version/bin/tool && touch unrelated &&
 			cd work && PATH=$XDG_RUNTIME_DIR/current/bin:$PATH postern run -- tool`).OK(t)
+		u.Run(t, "sh", "-c", `ln -s "$XDG_DATA_HOME" "$XDG_RUNTIME_DIR/data" &&
+			PATH=$XDG_RUNTIME_DIR/data:$PATH postern run -- sh -c 'cd "$XDG_RUNTIME_DIR/data/postern" && [ ! -e ca.pem ]'`).OK(t)
 		if !strings.HasPrefix(got, "file\n") || strings.Contains(got, "unrelated") {
 			t.Errorf("got %q", got)
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -155,6 +156,11 @@ func (r *run) runInJail(args []string, config policy.Config) (int, error) {
 		sandbox: r.host.Sandbox(), ca: r.host.CA(), extraRoots: config.UpstreamCA, learning: r.learn != "",
 		view: jail.View{Private: r.host.Hidden(), Sockets: r.sockets, Nested: r.nested}, proxy: r.proxyEnv,
 	}
+	if strings.Contains(config.UpstreamProxy, "@") { // it holds the proxy's password
+		c.view.Private = append(c.view.Private, string(r.rules.configFile))
+	}
+	caught := make(chan (<-chan os.Signal), 1)
+	go func() { caught <- jail.CatchSignals() }() // it spends its time waiting for new threads
 	command, err := c.apply(r.jail, args)
 	if err != nil {
 		return 0, err
@@ -164,10 +170,10 @@ func (r *run) runInJail(args []string, config policy.Config) (int, error) {
 		return 0, err
 	}
 	defer entrance.Close()
-	command.Signals = jail.CatchSignals()
 	if err := r.attach(); err != nil {
 		return 0, err
 	}
+	command.Signals = <-caught
 	go r.jail.ServeExec(entrance)
 	return r.runUntilRemoved(command)
 }

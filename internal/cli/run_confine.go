@@ -81,14 +81,23 @@ func ownDirs() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	uid := strconv.Itoa(os.Geteuid())
 	later := []string{client.RuntimeDir(), client.StateDir()}
-	if uid := os.Geteuid(); uid != 0 { // a run from cron, say, has no XDG_RUNTIME_DIR
-		later = append(later, "/tmp/postern-"+strconv.Itoa(uid))
+	if uid != "0" { // a run from cron, say, has no XDG_RUNTIME_DIR
+		later = append(later, "/tmp/postern-"+uid)
 	}
 	for _, dir := range later {
 		_ = os.MkdirAll(dir, 0o700) // if this user cannot make it now, a node of theirs cannot either
 	}
-	return append(later, keys, cache), nil
+	// Postern may also have been run without the variables that this run has.
+	home := os.Getenv("HOME")
+	dirs := append(later, keys, cache, home+"/.local/share/postern", home+"/.local/state/postern", home+"/.cache/postern",
+		"/tmp/postern-data-"+uid, "/tmp/postern-cache-"+uid)
+	if uid == "0" {
+		dirs = append(dirs, "/var/lib/postern")
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs), nil
 }
 
 // stdio is the process's own, whatever the app prints to: a command needs real descriptors.

@@ -91,6 +91,14 @@ func (m *mounter) source(path string) string {
 }
 
 func (m *mounter) do(s step) error {
+	if s.kind == stepMkdir || s.kind == stepSymlink || s.kind == stepKeep {
+		if _, err := os.Lstat(s.path); err == nil {
+			return nil // it came back with something else
+		}
+		if err := os.MkdirAll(filepath.Dir(s.path), 0o755); err != nil {
+			return err
+		}
+	}
 	switch s.kind {
 	case stepHide:
 		err := unix.Mount("postern", s.path, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode="+s.arg)
@@ -100,16 +108,10 @@ func (m *mounter) do(s step) error {
 		return ignoreMissing(err) // as it is when it lies in another hidden directory
 	case stepMkdir:
 		mode, _ := strconv.ParseUint(s.arg, 8, 32)
-		if _, err := os.Lstat(s.path); err == nil {
-			return nil
-		}
-		return errors.Join(os.MkdirAll(filepath.Dir(s.path), 0o755), unix.Mkdir(s.path, 0), unix.Chmod(s.path, uint32(mode)))
+		return errors.Join(unix.Mkdir(s.path, 0), unix.Chmod(s.path, uint32(mode)))
 	case stepSymlink:
 		return os.Symlink(s.arg, s.path)
 	case stepKeep:
-		if _, err := os.Stat(s.path); err == nil {
-			return nil // it came back with something else
-		}
 		return makeAndBind(m.source(s.arg), s.path, 0)
 	case stepMask:
 		return ignoreMissing(bind(emptyFile, s.path, 0))

@@ -14,7 +14,7 @@ import (
 // A View says how a sandbox's file tree differs from the host's. Whatever it says, the host's
 // processes and Unix sockets are out of reach, and resolv.conf names the gateway.
 type View struct {
-	// Private lists directories that a sandbox can neither read, change nor move.
+	// Private lists directories and files that a sandbox can neither read, change nor move.
 	Private []string
 	// Sockets lists Unix sockets of the host that stay reachable.
 	Sockets []string
@@ -47,8 +47,9 @@ type step struct{ kind, path, arg string }
 
 // A planner looks at the host on init's behalf, while init is still starting.
 type planner struct {
-	steps  []step
-	hidden []string
+	steps   []step
+	aliases []step // symlinks, which must follow what they lead to
+	hidden  []string
 }
 
 func (v View) plan() (message, error) {
@@ -61,12 +62,12 @@ func (v View) plan() (message, error) {
 	var p planner
 	p.hideSocketDirs()
 	p.hideOtherProcs(mounts)
-	for _, dir := range v.Private {
-		if p.hide(dir) {
-			plan.add("pin", p.ancestors(dir)...)
-		}
+	privateDirs, privateFiles := sortOut(v.Private)
+	p.hidePlaces(privateDirs)
+	for _, dir := range privateDirs {
+		plan.add("pin", p.ancestors(dir)...)
 	}
-	dir, err := p.keepWorkingDir(v.Private)
+	dir, err := p.keepWorkingDir(privateDirs)
 	if err != nil {
 		return nil, err
 	}
@@ -77,9 +78,13 @@ func (v View) plan() (message, error) {
 	}
 	// A directory is hidden before what is kept in it, and that before what is hidden in turn.
 	slices.SortStableFunc(p.steps, func(a, b step) int { return strings.Count(a.path, "/") - strings.Count(b.path, "/") })
+	p.steps = append(p.steps, p.aliases...)
 
 	if err := errors.Join(p.maskSockets(mounts, plan["socket"]), p.supplyResolvConf()); err != nil {
 		return nil, err
+	}
+	for _, file := range privateFiles {
+		p.add(stepMask, file.real, "")
 	}
 	p.supplyHosts()
 	p.supplySSHConfig()
@@ -102,21 +107,19 @@ func (p *planner) bind(binds []Bind) {
 	}
 }
 
-// hide puts an empty directory in place of dir, and reports whether there is such a directory.
-func (p *planner) hide(dir string) bool {
-	dir, err := resolve(dir)
-	if err != nil {
-		return false
+// hide puts an empty directory in place of each path that is a directory.
+func (p *planner) hide(paths ...string) {
+	dirs, _ := sortOut(paths)
+	p.hidePlaces(dirs)
+}
+
+func (p *planner) hidePlaces(dirs []place) {
+	for _, dir := range dirs {
+		if !slices.Contains(p.hidden, dir.real) {
+			p.hidden = append(p.hidden, dir.real)
+			p.add(stepHide, dir.real, modeOf(dir.info))
+		}
 	}
-	info, err := os.Stat(dir)
-	if err != nil || !info.IsDir() {
-		return false
-	}
-	if !slices.Contains(p.hidden, dir) {
-		p.hidden = append(p.hidden, dir)
-		p.add(stepHide, dir, modeOf(info))
-	}
-	return true
 }
 
 func (p *planner) isHidden(path string) bool {
@@ -125,8 +128,7 @@ func (p *planner) isHidden(path string) bool {
 
 // hideSocketDirs hides where sockets are usually made, which covers those made later too.
 func (p *planner) hideSocketDirs() {
-	p.hide("/run")
-	p.hide("/var/run")
+	p.hide("/run", "/var/run")
 	// NixOS keeps its programs behind symlinks here, and udisks mounts drives.
 	entries, _ := os.ReadDir("/run")
 	for _, entry := range entries {
@@ -150,11 +152,7 @@ func (p *planner) hideSocketDirs() {
 		p.hide(runtimeDir)
 	}
 	tmux := "tmux-" + strconv.Itoa(os.Getuid())
-	for _, dir := range []string{"/tmp/.X11-unix", "/tmp/.ICE-unix", "/tmp/" + tmux, filepath.Join(os.Getenv("TMUX_TMPDIR"), tmux)} {
-		if filepath.IsAbs(dir) {
-			p.hide(dir)
-		}
-	}
+	p.hide("/tmp/.X11-unix", "/tmp/.ICE-unix", "/tmp/"+tmux, os.Getenv("TMUX_TMPDIR")+"/"+tmux)
 }
 
 // hideOtherProcs hides further mounts of the host's /proc, such as a chroot leaves behind.
@@ -167,18 +165,15 @@ func (p *planner) hideOtherProcs(mounts []mountEntry) {
 }
 
 // ancestors lists what could be renamed or replaced to make dir's path lead elsewhere.
-func (p *planner) ancestors(dir string) []string {
+func (p *planner) ancestors(dir place) []string {
 	var paths []string
-	literal, _ := filepath.Abs(dir)
-	resolved, _ := resolve(dir)
-	for _, path := range slices.Compact([]string{literal, resolved}) {
-		for ; path != "/" && path != "."; path = filepath.Dir(path) {
-			if entry := resolveParent(path); !p.isHidden(entry) {
-				paths = append(paths, entry)
-			}
-		}
+	for path := dir.real; path != "/"; path = filepath.Dir(path) {
+		paths = append(paths, path)
 	}
-	return paths
+	for path := dir.given; dir.given != dir.real && path != "/"; path = filepath.Dir(path) {
+		paths = append(paths, resolveParent(path))
+	}
+	return slices.DeleteFunc(paths, p.isHidden)
 }
 
 // keep brings path back if it is in a hidden directory, by each route that leads to it.
@@ -187,27 +182,29 @@ func (p *planner) keep(path string) {
 	if err != nil || slices.Contains(p.hidden, source) {
 		return
 	}
-	routes := []string{source}
-	if literal, _ := filepath.Abs(path); literal != source {
-		routes = append(routes, resolveParent(literal), literal)
+	if s := (step{stepKeep, source, source}); p.isHidden(source) && !slices.Contains(p.steps, s) {
+		p.steps = append(p.steps, s)
 	}
-	for _, route := range routes {
-		if s := (step{stepKeep, route, source}); p.isHidden(route) && !slices.Contains(p.steps, s) {
-			p.steps = append(p.steps, s)
+	// Other routes become symlinks. A second mount would lack what is hidden and masked in the first.
+	if given, _ := filepath.Abs(path); given != source {
+		for _, route := range []string{resolveParent(given), given} {
+			if p.isHidden(route) {
+				p.aliases = append(p.aliases, step{stepSymlink, route, source})
+			}
 		}
 	}
 }
 
 // keepWorkingDir returns the directory for init to enter again once the mounts are made, since a
 // process that is in a directory already sees past what covers it.
-func (p *planner) keepWorkingDir(private []string) (string, error) {
+func (p *planner) keepWorkingDir(private []place) (string, error) {
 	dir, err := os.Readlink("/proc/self/cwd")
 	if err != nil {
 		return "", err
 	}
 	for _, other := range private {
-		if other, err := resolve(other); err == nil && within(dir, other) {
-			return "", &Error{Message: fmt.Sprintf("the working directory is in %s, which sandboxes may not see", other), Remedy: "change directory first"}
+		if within(dir, other.real) {
+			return "", &Error{Message: fmt.Sprintf("the working directory is in %s, which sandboxes may not see", other.real), Remedy: "change directory first"}
 		}
 	}
 	if _, err := os.Stat(dir); err != nil && !p.isHidden(dir) {
@@ -225,38 +222,4 @@ func (p *planner) keepPrograms() {
 			p.keep(dir)
 		}
 	}
-}
-
-func modeOf(info fs.FileInfo) string {
-	mode := uint64(info.Mode().Perm())
-	if info.Mode()&fs.ModeSticky != 0 {
-		mode |= 0o1000
-	}
-	return strconv.FormatUint(mode, 8)
-}
-
-// within reports whether path is dir or below it.
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
-	return ok && (rest == "" || rest[0] == '/')
-}
-
-// resolve returns an absolute path with no symlinks.
-func resolve(path string) (string, error) {
-	if path == "" {
-		return "", &fs.PathError{Op: "resolve", Err: fs.ErrNotExist} // and not the working directory
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(path)
-}
-
-// resolveParent is resolve for all but the last element.
-func resolveParent(path string) string {
-	if dir, err := resolve(filepath.Dir(path)); err == nil {
-		return filepath.Join(dir, filepath.Base(path))
-	}
-	return path
 }
