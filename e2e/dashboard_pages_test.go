@@ -80,11 +80,12 @@ func TestEveryPageFitsItsScreen(t *testing.T) {
 		n.CLI("create", s[1], "--proxy", "--project", s[0], "--allow", "anthropic").OK(t)
 	}
 	withHistory(t, n, func(log *event.Log) { anHourOfWork(log, sandboxes) })
+	b.signIn(n.URL(), token)
+	visit("activity", "/sandboxes/checkout-agent")
 	fetchLater(t, runOn(t, n, "scratch", "--mode", "ask"), "https://huggingface.co")
 	waitForQuestions(t, n.User, "scratch", 1)
-	b.signIn(n.URL(), token)
 	for name, path := range map[string]string{
-		"overview": "/", "activity": "/sandboxes/checkout-agent", "asking": "/sandboxes/scratch", "events": "/events?refused&sandbox=ci-4812",
+		"overview": "/", "asking": "/sandboxes/scratch", "events": "/events?refused&sandbox=ci-4812",
 		"settings": "/settings", "set": "/settings/set?name=npm", "project": "/settings/project?name=shop", "missing": "/sandboxes/gone",
 	} {
 		visit(name, path)
