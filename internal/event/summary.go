@@ -16,15 +16,7 @@ type Overview struct {
 	Sent         int64     `json:"bytes_sent"`
 	Received     int64     `json:"bytes_received"`
 	Last         time.Time `json:"last,omitzero"`
-	// Traffic holds the minutes that had any, oldest first, within an hour of the newest.
-	Traffic []Minute `json:"traffic,omitempty"`
-}
-
-// A Minute counts the events of one minute.
-type Minute struct {
-	Start   int64 `json:"start" doc:"In Unix seconds."`
-	Allowed int32 `json:"allowed"`
-	Refused int32 `json:"refused"`
+	Traffic      Traffic   `json:"traffic,omitzero"`
 }
 
 // A Summary sums up one sandbox's events since it was created.

@@ -3,6 +3,7 @@ package event
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"testing"
 	"time"
@@ -26,7 +27,7 @@ func TestSummary(t *testing.T) {
 		l.Record(e)
 	}
 	want := Summary{
-		Overview: Overview{Project: "p", BlockedHosts: 2, Allowed: 2, Refused: 4, Sent: 1, Received: 11, Last: at, Traffic: []Minute{{at.Unix(), 2, 4}}},
+		Overview: Overview{Project: "p", BlockedHosts: 2, Allowed: 2, Refused: 4, Sent: 1, Received: 11, Last: at, Traffic: Traffic{at.Unix(), []int32{2}, []int32{4}}},
 		Blocked: []BlockedHost{
 			{Host: "b.test", Port: 443, Reason: "read-only", Count: 2, Last: at, Method: "POST", Path: "/2"},
 			{Host: "a.test", Reason: "no-rule", Count: 1, Last: at},
@@ -52,11 +53,33 @@ func TestSummariesAreBounded(t *testing.T) {
 		l.End(fmt.Sprint("short", n))
 	}
 	s := l.Summary("s")
-	if len(s.Blocked) != maxEntries || s.BlockedHosts != maxEntries || len(s.Destinations) != maxEntries || len(s.Traffic) > 60 {
-		t.Errorf("%d blocked (%d hosts), %d destinations, %d minutes", len(s.Blocked), s.BlockedHosts, len(s.Destinations), len(s.Traffic))
+	if len(s.Blocked) != maxEntries || s.BlockedHosts != maxEntries || len(s.Destinations) != maxEntries || len(s.Traffic.Allowed) > 60 {
+		t.Errorf("%d blocked (%d hosts), %d destinations, %d minutes", len(s.Blocked), s.BlockedHosts, len(s.Destinations), len(s.Traffic.Allowed))
 	}
 	if s.Blocked[0].Count != 5000 || s.Unlisted != 5000-maxEntries+1 || len(l.summaries) > maxEnded*11/10+1 {
 		t.Errorf("first %+v, %d unlisted, %d summaries", s.Blocked[0], s.Unlisted, len(l.summaries))
+	}
+}
+
+func TestTrafficAgreesWithAPlainCount(t *testing.T) {
+	var traffic Traffic
+	random, want := rand.New(rand.NewPCG(1, 2)), map[int64]int32{}
+	newest, now := int64(0), int64(30_000_000)
+	for range 5000 {
+		now += random.Int64N(2) + random.Int64N(100)/99*random.Int64N(130)
+		minute := now - random.Int64N(2)*random.Int64N(70)
+		newest = max(newest, minute)
+		want[minute]++
+		traffic.Add(minute*60+7, 1, 0)
+		got := map[int64]int32{}
+		for start, counts := range traffic.Minutes {
+			got[start/60] = counts[0]
+		}
+		for m := newest - TrafficMinutes + 1; m <= newest; m++ {
+			if got[m] != want[m] || len(got) > TrafficMinutes {
+				t.Fatalf("minute %d has %d, want %d: %+v", m, got[m], want[m], traffic)
+			}
+		}
 	}
 }
 

@@ -1,7 +1,6 @@
 package event
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -14,8 +13,6 @@ const (
 	maxShownPath = 200
 	// maxEnded bounds the summaries kept of removed sandboxes.
 	maxEnded = 2000
-	// trafficSpan is how far back Traffic reaches.
-	trafficSpan = time.Hour
 )
 
 // A tally is a Summary in the making. Its lists have the most recently seen entry first, so a busy
@@ -73,36 +70,18 @@ func (t *tally) add(e *Event) {
 	if e.Time.After(t.Last) {
 		t.Last = e.Time.UTC()
 	}
-	minute := t.minute(e.Time)
 	if !e.Allowed {
 		t.Refused++
-		minute.Refused++
+		t.Traffic.Add(e.Time.Unix(), 0, 1)
 		t.addRefusal(e)
 		return
 	}
 	t.Allowed++
-	minute.Allowed++
+	t.Traffic.Add(e.Time.Unix(), 1, 0)
 	t.Sent, t.Received = t.Sent+e.Sent, t.Received+e.Received
 	if e.Stage != DNS {
 		t.addDestination(e)
 	}
-}
-
-// minute returns the counts that an event at this time belongs to.
-func (t *tally) minute(at time.Time) *Minute {
-	start := at.Unix() / 60 * 60
-	i, found := slices.BinarySearchFunc(t.Traffic, start, func(m Minute, start int64) int { return cmp.Compare(m.Start, start) })
-	if found {
-		return &t.Traffic[i]
-	}
-	t.Traffic = slices.Insert(t.Traffic, i, Minute{Start: start})
-	for t.Traffic[0].Start <= t.Traffic[len(t.Traffic)-1].Start-int64(trafficSpan/time.Second) {
-		t.Traffic, i = t.Traffic[1:], i-1
-	}
-	if i < 0 {
-		return new(Minute)
-	}
-	return &t.Traffic[i]
 }
 
 func (t *tally) addRefusal(e *Event) {
@@ -186,7 +165,7 @@ func keep(field *string, text string) {
 
 func (t *tally) overview() Overview {
 	o := t.Overview
-	o.Traffic = slices.Clone(t.Traffic)
+	o.Traffic = t.Traffic.clone()
 	return o
 }
 

@@ -28,13 +28,14 @@ type bar struct {
 	X, Age, Allowed, Refused int
 }
 
-func newChart(traffic []event.Minute, minutes int) chart {
+func newChart(traffic event.Traffic, minutes int) chart {
 	c := chart{Minutes: minutes, Width: minutes*barStep - (barStep - barWidth)}
 	now := time.Now().Unix() / 60
-	for _, m := range traffic {
-		if age := int(max(now-m.Start/60, 0)); age < minutes {
-			c.Bars = append(c.Bars, bar{X: (minutes - 1 - age) * barStep, Age: age, Allowed: int(m.Allowed), Refused: int(m.Refused)})
-			c.Peak = max(c.Peak, int(m.Allowed)+int(m.Refused))
+	for start, counts := range traffic.Minutes {
+		allowed, refused := int(counts[0]), int(counts[1])
+		if age := int(max(now-start/60, 0)); age < minutes && allowed+refused > 0 {
+			c.Bars = append(c.Bars, bar{X: (minutes - 1 - age) * barStep, Age: age, Allowed: allowed, Refused: refused})
+			c.Peak = max(c.Peak, allowed+refused)
 		}
 	}
 	for _, b := range c.Bars {
@@ -57,12 +58,4 @@ func rectangle(x, base, height int) string {
 		return ""
 	}
 	return fmt.Sprintf("M%d %dh%dv-%dh-%dz", x, chartHeight-base, barWidth, height, barWidth)
-}
-
-// sumTraffic adds one sandbox's minutes to those of others.
-func sumTraffic(sum map[int64]event.Minute, traffic []event.Minute) {
-	for _, m := range traffic {
-		m.Allowed, m.Refused = m.Allowed+sum[m.Start].Allowed, m.Refused+sum[m.Start].Refused
-		sum[m.Start] = m
-	}
 }

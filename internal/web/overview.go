@@ -2,14 +2,12 @@ package web
 
 import (
 	"cmp"
-	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/postern-sh/postern/client"
-	"github.com/postern-sh/postern/internal/event"
 )
 
 const (
@@ -64,16 +62,16 @@ func waiting(questions int) string {
 }
 
 func (o *overview) addUp(all []client.Sandbox) {
-	traffic := map[int64]event.Minute{}
 	for _, s := range all {
 		o.Sandboxes++
 		o.Blocking += min(s.Activity.BlockedHosts, 1)
 		o.Questions += s.Questions
 		o.Totals.Allowed += s.Activity.Allowed
 		o.Totals.Refused += s.Activity.Refused
-		sumTraffic(traffic, s.Activity.Traffic)
+		for start, counts := range s.Activity.Traffic.Minutes {
+			o.Totals.Traffic.Add(start, counts[0], counts[1])
+		}
 	}
-	o.Totals.Traffic = slices.SortedFunc(maps.Values(traffic), func(a, b event.Minute) int { return cmp.Compare(a.Start, b.Start) })
 }
 
 func (o *overview) listQuestions(v *visit, all []client.Sandbox) {

@@ -14,11 +14,15 @@ export interface Schemas {
   Error?: Error;
   Event?: Event;
   EventPage?: EventPage;
+  Export?: Export;
   Failure?: Failure;
   ForkRequest?: ForkRequest;
   Given?: Given;
+  ImportRequest?: ImportRequest;
+  Imported?: Imported;
   Layer?: Layer;
-  Minute?: Minute;
+  Member?: Member;
+  MemberList?: MemberList;
   NodeInfo?: NodeInfo;
   Overview?: Overview;
   Port?: Port;
@@ -36,6 +40,7 @@ export interface Schemas {
   Token?: Token;
   TokenList?: TokenList;
   TokenRequest?: TokenRequest;
+  Traffic?: Traffic;
   UpdateRequest?: UpdateRequest;
 }
 export interface Answer {
@@ -256,6 +261,25 @@ export interface EventPage {
    * Whether another page may be ready.
    */
   more: boolean;
+  /**
+   * The nodes of a cluster whose part is missing.
+   */
+  unanswered?: string[];
+}
+export interface Export {
+  /**
+   * The sets, default rules and floor of the node's config file.
+   */
+  config?: unknown;
+  exported?: string;
+  node?: string;
+  /**
+   * The version of this format.
+   */
+  postern_export: number;
+  records: {
+    [k: string]: unknown;
+  };
 }
 export interface Failure {
   error: Error;
@@ -302,6 +326,27 @@ export interface Given {
    */
   sandbox?: unknown;
 }
+export interface ImportRequest {
+  export: Export;
+  /**
+   * The key of the node that made the export, as 64 hex digits. Defaults to this node's.
+   */
+  key?: string;
+  /**
+   * Replace records that exist and differ, which is otherwise a conflict.
+   */
+  replace?: boolean;
+}
+export interface Imported {
+  /**
+   * The export has another CA, which a node that is in use already does not take.
+   */
+  kept_ca?: boolean;
+  /**
+   * The records that were new or differed.
+   */
+  written: string[];
+}
 export interface Layer {
   /**
    * The project's name.
@@ -317,15 +362,34 @@ export interface Layer {
   network: unknown;
   revision: number;
 }
-export interface Minute {
-  allowed: number;
-  refused: number;
+export interface Member {
   /**
-   * In Unix seconds.
+   * Where the other nodes call it.
    */
-  start: number;
+  address?: string;
+  /**
+   * Its addresses, which are closed to every sandbox.
+   */
+  addresses?: string[];
+  name: string;
+  /**
+   * That of the last shared change which it has applied.
+   */
+  revision: number;
+  sandboxes: number;
+  /**
+   * A node without etcd enforces what it last saw. One that is down did not answer.
+   */
+  state: "up" | "no-etcd" | "down";
+}
+export interface MemberList {
+  nodes: Member[];
 }
 export interface NodeInfo {
+  /**
+   * It is one node of a cluster.
+   */
+  cluster?: boolean;
   /**
    * It is the node inside one postern run.
    */
@@ -356,7 +420,21 @@ export interface Overview {
   last?: string;
   project?: string;
   refused: number;
-  traffic?: Minute[];
+  traffic?: Traffic;
+}
+export interface Traffic {
+  /**
+   * A count for each minute, up to the last that had an event.
+   */
+  allowed: number[];
+  /**
+   * The same minutes.
+   */
+  refused: number[];
+  /**
+   * When the first minute began, in Unix seconds.
+   */
+  start: number;
 }
 export interface Port {
   /**
@@ -465,6 +543,10 @@ export interface Sandbox {
 }
 export interface SandboxList {
   sandboxes: Sandbox[];
+  /**
+   * The nodes of a cluster whose part is missing.
+   */
+  unanswered?: string[];
 }
 export interface Secret {
   /**
