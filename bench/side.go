@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/postern-sh/postern/internal/lab"
 	"github.com/postern-sh/postern/internal/link"
 )
@@ -142,9 +140,5 @@ func (s side) sum(of func(pid int) int) (total int) {
 
 // cpu returns the processor time that the side's processes have used.
 func (s side) cpu() time.Duration {
-	return time.Duration(s.sum(func(pid int) int {
-		var used unix.Timespec
-		_ = unix.ClockGettime(int32(^pid<<3|2), &used) // The clock that clock_getcpuclockid(3) names.
-		return int(used.Nano())
-	}))
+	return time.Duration(s.sum(func(pid int) int { return int(lab.CPU(pid)) }))
 }

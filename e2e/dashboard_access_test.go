@@ -21,10 +21,13 @@ type visitor struct {
 }
 
 func signedIn(t lab.T, n *lab.Served, token string) visitor {
-	v := visitor{t: t, http: lab.Node.Client(t), base: n.URL()}
+	return visitor{t: t, http: lab.Node.Client(t), base: n.URL()}.signIn(token)
+}
+
+func (v visitor) signIn(token string) visitor {
 	reply, _ := v.send("/signin", url.Values{"token": {token}})
 	if v.key = strings.TrimPrefix(reply.Get("Location"), "/#key="); v.key == "" {
-		t.Fatalf("no session for the token")
+		v.t.Fatalf("no session for the token")
 	}
 	v.cookie, _, _ = strings.Cut(reply.Get("Set-Cookie"), ";")
 	return v
@@ -158,4 +161,24 @@ func TestTextFromASandboxStaysText(t *testing.T) {
 			t.Errorf("%s: %q", where, text)
 		}
 	}
+}
+
+func TestTheDashboardSpansACluster(t *testing.T) {
+	t.Parallel()
+	cluster, h := lab.NewEtcd(t, nil).NewCluster(t), lab.NewHost(t).Web(nil)
+	near, far := cluster.Add("near", "--listen", "127.0.0.1:0"), cluster.Add("far")
+	s := runOn(t, far.Served, "job")
+	wantReset(t, s, h.AddrPort(443), helloFor(h.Name))
+	v := visitor{t: t, http: near.Net.Client(t), base: near.URL()}.signIn(newToken(t, near.Served, client.ScopeOperate))
+	shows := func(path, text string) {
+		lab.Eventually(t, text, func() bool { _, page := v.send(path, nil); return strings.Contains(page, text) })
+	}
+	shows("/", "run on far")
+	shows("/sandboxes/job", h.Name)
+	shows("/events", h.Name)
+	h.Untouched(t)
+	v.wants("200", "/sandboxes/job/answer", url.Values{"allow": {"allow: [" + h.Name + "]"}})
+	wantGreeting(t, s.Client(t), "https://"+h.Name, h)
+	far.Postern.Kill()
+	shows("/", "No answer from far")
 }

@@ -95,6 +95,7 @@ func TestEveryPageFitsItsScreen(t *testing.T) {
 	b.sees(".check output", "read-only")
 	b.submit("textarea", "allow:\n  - anthropic\n  - crate\n")
 	b.sees(".editor output", "crates")
+	b.sees(".gutter mark", "3")
 	b.look("rules")
 }
 
@@ -144,9 +145,11 @@ func BenchmarkDashboard(b *testing.B) {
 	v := signedIn(b, n, newToken(b, n, client.ScopeAdmin))
 	for _, path := range []string{"/", "/?q=p7", "/sandboxes/s7", "/sandboxes/s7/rules", "/events", "/events?sandbox=s7&refused", "/settings"} {
 		b.Run(path, func(b *testing.B) {
+			before := lab.CPU(n.Postern.Pid)
 			for b.Loop() {
 				v.wants("200", path, nil)
 			}
+			b.ReportMetric((lab.CPU(n.Postern.Pid)-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
 		})
 	}
 }

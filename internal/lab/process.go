@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Result is how a program ended.
@@ -201,4 +203,11 @@ func (o *output) String() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.text.String()
+}
+
+// CPU returns the processor time that a process has used.
+func CPU(pid int) time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(int32(^pid<<3|2), &used) // The clock that clock_getcpuclockid(3) names.
+	return time.Duration(used.Nano())
 }

@@ -1,11 +1,14 @@
 package web
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/policy"
@@ -41,6 +44,20 @@ func problemOf(err error) *result {
 	return problem
 }
 
+// lineOfEntry returns the line of a text that holds the entry which a message starts by quoting, or 0.
+// What is wrong only with all layers together, as an unknown set is, comes with no line.
+func lineOfEntry(message, text string) int {
+	quoted, _ := strconv.QuotedPrefix(message)
+	entry, err := strconv.Unquote(quoted)
+	if err != nil {
+		return 0
+	}
+	return 1 + slices.IndexFunc(strings.Split(strings.ToLower(text), "\n"), func(line string) bool {
+		line, _, _ = strings.Cut(line, "#")
+		return slices.Contains(strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\r[]{},'\"", r) }), entry)
+	})
+}
+
 // action serves a form.
 func (d *Dashboard) action(do func(*visit) (result, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -54,6 +71,9 @@ func (d *Dashboard) action(do func(*visit) (result, error)) http.Handler {
 		}
 		if err != nil {
 			done = *problemOf(err)
+			done.Line = cmp.Or(done.Line, lineOfEntry(done.Message, r.PostForm.Get("text")))
+		} else if v.unanswered != "" {
+			done.Hint = "not confirmed yet by " + v.unanswered
 		}
 		render(w, statusOf(err), "result", done)
 	})

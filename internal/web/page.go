@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/postern-sh/postern/client"
@@ -18,6 +19,8 @@ const (
 	refreshInterval = 500 * time.Millisecond
 	// restFactor keeps an open page to a twentieth of one core, however much changes.
 	restFactor = 20
+	// maxRest is for a page that was slow because it waited, as for a node that is down.
+	maxRest = 3 * time.Second
 	// heartbeat keeps proxies from closing a quiet stream, and finds browsers that have gone.
 	heartbeat = 25 * time.Second
 )
@@ -28,6 +31,8 @@ type visit struct {
 	ctx  context.Context
 	api  *client.Client
 	node client.NodeInfo
+	// unanswered names the nodes of a cluster that the last call which lacked any did not reach.
+	unanswered string
 }
 
 // A view is a page, ready to render.
@@ -35,10 +40,11 @@ type view struct {
 	template string
 	redirect string
 
-	Title   string
-	Section string // the entry of the navigation that it belongs to
-	Node    client.NodeInfo
-	Data    any
+	Title      string
+	Section    string // the entry of the navigation that it belongs to
+	Node       client.NodeInfo
+	Unanswered string
+	Data       any
 }
 
 // Admin reports whether the viewer may change what all sandboxes share.
@@ -50,7 +56,8 @@ func (d *Dashboard) newVisit(r *http.Request) (*visit, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &visit{Request: r, ctx: r.Context(), api: s.client}
+	v := &visit{Request: r, ctx: r.Context()}
+	v.api = d.newClient(s.who, func(r client.Report) { v.unanswered = strings.Join(r.Unanswered, ", ") })
 	v.node, err = v.api.Node(v.ctx)
 	return v, err
 }
@@ -87,7 +94,7 @@ func (d *Dashboard) load(r *http.Request, load loader) (page view, status int) {
 		page = view{template: "problem", Title: http.StatusText(status), Data: problemOf(err)}
 	}
 	if v != nil {
-		page.Node = v.node
+		page.Node, page.Unanswered = v.node, v.unanswered
 	}
 	return page, status
 }
@@ -103,7 +110,7 @@ func (d *Dashboard) stream(w http.ResponseWriter, r *http.Request, load loader) 
 				return
 			}
 		}
-		rest := time.Since(began) * restFactor
+		rest := min(time.Since(began)*restFactor, maxRest)
 		if !wait(r.Context(), rest, nil) || !wait(r.Context(), refreshInterval-rest, changed) {
 			return
 		}

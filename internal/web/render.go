@@ -5,6 +5,7 @@ import (
 	"html/template"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,14 +15,15 @@ import (
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		// text is for all that comes from a sandbox. Escaping markup is the template's own work.
-		"text":   event.Printable,
-		"target": event.Target,
-		"bytes":  event.Bytes,
-		"times":  event.Times,
-		"number": number,
-		"count":  count,
-		"iso":    func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
-		"chart":  newChart,
+		"text":     event.Printable,
+		"sentence": sentence,
+		"target":   event.Target,
+		"bytes":    event.Bytes,
+		"times":    event.Times,
+		"number":   number,
+		"count":    count,
+		"iso":      func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
+		"chart":    newChart,
 	}).ParseFS(files, "pages/*.html"))
 })
 
@@ -38,6 +40,16 @@ func render(w http.ResponseWriter, status int, name string, data any) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
 	_, _ = w.Write(body)
+}
+
+// sentence makes a message printable and starts it with a capital, unless it starts with a name.
+func sentence(message string) string {
+	message = event.Printable(message)
+	word, _, _ := strings.Cut(message, " ")
+	if word == "" || word == "postern" || strings.Trim(word, "abcdefghijklmnopqrstuvwxyz,") != "" {
+		return message
+	}
+	return strings.ToUpper(message[:1]) + message[1:]
 }
 
 // number puts commas between thousands.

@@ -30,7 +30,7 @@ type digest [sha256.Size]byte
 func digestOf(secret string) digest { return sha256.Sum256([]byte(secret)) }
 
 type session struct {
-	client  *client.Client
+	who     identity
 	key     digest
 	expires time.Time
 }
@@ -91,8 +91,8 @@ func (s *sessions) find(r *http.Request) (*session, error) {
 // signIn shows the form, and takes a token from it or a code from a link.
 func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxSignInForm)
-	c, err := d.credential(r)
-	if c == nil {
+	who, err := d.identify(r)
+	if who == nil {
 		status := http.StatusOK
 		if err != nil {
 			status = http.StatusUnauthorized
@@ -101,7 +101,7 @@ func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	cookie, key := rand.Text(), rand.Text()
-	d.sessions.byCookie.Add(digestOf(cookie), &session{client: c, key: digestOf(key), expires: time.Now().Add(sessionLife)})
+	d.sessions.byCookie.Add(digestOf(cookie), &session{who: *who, key: digestOf(key), expires: time.Now().Add(sessionLife)})
 	setCookie(w, r, cookie, int(sessionLife/time.Second))
 	http.Redirect(w, r, "/#key="+key, http.StatusSeeOther)
 }
@@ -111,22 +111,22 @@ type signInForm struct {
 	Problem *result
 }
 
-// credential returns a client for whoever r proves to be, or nil.
-func (d *Dashboard) credential(r *http.Request) (*client.Client, error) {
+// identify returns whoever r proves to be, or nil.
+func (d *Dashboard) identify(r *http.Request) (*identity, error) {
 	if code := r.URL.Query().Get("code"); code != "" && r.Method == http.MethodGet {
 		if !d.sessions.redeem(code) {
 			return nil, &client.Error{Message: "that link has been used already, or is not this node's"}
 		}
-		return d.newClient("", true), nil
+		return &identity{owner: true}, nil
 	}
 	if r.Method != http.MethodPost {
 		return nil, nil
 	}
-	c := d.newClient(strings.TrimSpace(r.PostFormValue("token")), false)
-	if _, err := c.Node(r.Context()); err != nil {
+	who := identity{token: strings.TrimSpace(r.PostFormValue("token"))}
+	if _, err := d.newClient(who, nil).Node(r.Context()); err != nil {
 		return nil, &client.Error{Message: "that token is wrong or revoked"}
 	}
-	return c, nil
+	return &who, nil
 }
 
 func (d *Dashboard) signOut(w http.ResponseWriter, r *http.Request) {

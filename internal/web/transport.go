@@ -11,9 +11,16 @@ import (
 	"github.com/postern-sh/postern/internal/node"
 )
 
-// newClient returns a client of the API in this process: for the node's owner, or else for a token.
-func (d *Dashboard) newClient(token string, owner bool) *client.Client {
-	c, _ := client.New("http://localhost", client.Options{Token: token, Transport: inProcess{d.api(), owner}}) // the address is valid
+// An identity is who has signed in: the node's owner, or else the holder of a token.
+type identity struct {
+	owner bool
+	token string
+}
+
+// newClient returns a client of the API in this process. report may be nil.
+func (d *Dashboard) newClient(who identity, report func(client.Report)) *client.Client {
+	opts := client.Options{Token: who.token, Transport: inProcess{d.api(), who.owner}, Report: report}
+	c, _ := client.New("http://localhost", opts) // the address is valid
 	return c
 }
 
