@@ -22,7 +22,7 @@ tools:
 # LAB_STRICT makes a test fail where `go test` would skip it. Tests mostly wait, so more run than
 # there are cores.
 test: tools test-worker
-	$(AS_ROOT) LAB_STRICT=1 go test -race -count=1 -parallel 6 -timeout 12m $(ARGS) ./...
+	$(AS_ROOT) LAB_STRICT=1 go test -race -vet=off -count=1 -parallel 6 -timeout 12m $(ARGS) ./...
 
 TYPESCRIPT := sdk/typescript
 
@@ -32,10 +32,11 @@ $(TYPESCRIPT)/node_modules: $(TYPESCRIPT)/package-lock.json | tools
 test-worker: $(TYPESCRIPT)/node_modules
 	cd $(TYPESCRIPT) && npm run build && npm run test:worker
 
+# The build flags are those of the tests, so that each package is compiled once for both.
 lint: tools $(TYPESCRIPT)/node_modules
-	go vet ./...
-	golangci-lint run ./...
-	GOOS=wasip1 GOARCH=wasm golangci-lint run ./policy/wasm
+	go vet -race ./...
+	GOFLAGS="$$(go env GOFLAGS) -race" golangci-lint run ./...
+	GOFLAGS="$$(go env GOFLAGS) -trimpath" GOOS=wasip1 GOARCH=wasm golangci-lint run ./policy/wasm
 	cd $(TYPESCRIPT) && npm run lint
 	cd sdk/python && PATH=$(CURDIR)/.tools/python/bin:$$PATH sh -ec 'ruff check; ruff format --check; mypy'
 	shellcheck packaging/build packaging/after-install packaging/before-remove .ci/run .ci/install .ci/fuzz

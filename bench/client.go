@@ -161,49 +161,6 @@ func (c *client) stream(conn net.Conn) step {
 	}
 }
 
-func (c *client) openHTTP() (step, net.Conn, error) {
-	conn, err := c.dial()
-	if err != nil {
-		return nil, nil, err
-	}
-	if c.TLS {
-		secure := tls.Client(conn, c.tlsConfig())
-		conn, err = secure, secure.Handshake()
-	}
-	text := fmt.Appendf(nil, "GET /%d HTTP/1.1\r\nHost: %s\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n", c.Size, c.Name)
-	replies, buf := bufio.NewReader(conn), make([]byte, min(c.Size, len(zeros)))
-	return func() error {
-		if _, err := conn.Write(text); err != nil {
-			return err
-		}
-		response, err := http.ReadResponse(replies, nil)
-		if err != nil {
-			return err
-		}
-		return c.readBody(response, buf)
-	}, conn, err
-}
-
-func (c *client) getOverHTTP2() error {
-	response, err := (&http.Client{Transport: c.h2}).Get(fmt.Sprintf("https://%s/%d", c.Name, c.Size))
-	if err != nil {
-		return err
-	}
-	if response.ProtoMajor != 2 {
-		return errors.New("the answer is in " + response.Proto)
-	}
-	return c.readBody(response, make([]byte, min(c.Size, 32<<10)))
-}
-
-func (c *client) readBody(response *http.Response, buf []byte) error {
-	defer response.Body.Close()
-	n, err := io.CopyBuffer(c, response.Body, buf)
-	if err == nil && (response.StatusCode != http.StatusOK || int(n) != c.Size) {
-		err = fmt.Errorf("%s, with %d of %d bytes", response.Status, n, c.Size)
-	}
-	return err
-}
-
 // openUDP returns a step that sends again after a loss, as a resolver would.
 func (c *client) openUDP() (step, error) {
 	message, buf := zeros[:c.Size], make([]byte, 1<<16)

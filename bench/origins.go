@@ -1,13 +1,9 @@
 package main
 
 import (
-	"crypto/tls"
 	"fmt"
 	"io"
-	"log"
 	"net"
-	"net/http"
-	"strconv"
 
 	"github.com/postern-sh/postern/internal/lab"
 )
@@ -21,8 +17,9 @@ type site struct {
 	// source, sink and echo take a ClientHello on port 443 and then raw bytes: a relay cannot
 	// tell, and neither end spends its time on ciphers.
 	source, sink, echo *lab.Host
-	// web serves real HTTP and HTTPS. inspected is the same, but read-only.
-	web, inspected *lab.Host
+	// web and inspected serve real HTTP/1.1, plain and in TLS, and inspected2 serves HTTP/2.
+	// The last two are read-only.
+	web, inspected, inspected2 *lab.Host
 	// unlisted is echo's like, and no rule allows it.
 	unlisted *lab.Host
 	names    []string
@@ -35,7 +32,8 @@ func newSite(b *bench, rules int) *site {
 		go serveRaw(lab.Internet.Listen(b, h.AddrPort(443)), serve)
 		return h
 	}
-	s := &site{source: raw(pour), sink: raw(drain), echo: raw(lab.Echo), unlisted: raw(lab.Echo), web: newWeb(b), inspected: newWeb(b)}
+	s := &site{source: raw(pour), sink: raw(drain), echo: raw(lab.Echo), unlisted: raw(lab.Echo),
+		web: newWeb(b), inspected: newWeb(b), inspected2: newWeb2(b)}
 	go echoDatagrams(lab.Internet.ListenUDP(b, s.echo.AddrPort(echoPort)))
 	for _, h := range s.allowed() {
 		s.names = append(s.names, h.Name)
@@ -45,7 +43,7 @@ func newSite(b *bench, rules int) *site {
 }
 
 func (s *site) allowed() []*lab.Host {
-	return []*lab.Host{s.source, s.sink, s.echo, s.web, s.inspected}
+	return []*lab.Host{s.source, s.sink, s.echo, s.web, s.inspected, s.inspected2}
 }
 
 func fillerNames(count int) (names []string) {
@@ -95,25 +93,4 @@ func echoDatagrams(conn *net.UDPConn) {
 		}
 		_, _ = conn.WriteToUDPAddrPort(buf[:n], from)
 	}
-}
-
-// newWeb answers GET /N with N bytes.
-func newWeb(b *bench) *lab.Host {
-	h := lab.NewHost(b)
-	server := &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		size, _ := strconv.Atoi(r.URL.Path[1:])
-		w.Header().Set("Content-Length", strconv.Itoa(size))
-		w.Header().Set("Content-Type", "application/octet-stream")
-		for ; size > 0; size -= len(zeros) {
-			if _, err := w.Write(zeros[:min(size, len(zeros))]); err != nil {
-				return
-			}
-		}
-	})}
-	b.Cleanup(func() { _ = server.Close() })
-	secure := tls.NewListener(lab.Internet.Listen(b, h.AddrPort(443)), lab.CA.ServerConfig("h2", "http/1.1"))
-	for _, l := range []net.Listener{lab.Internet.Listen(b, h.AddrPort(80)), secure} {
-		go func() { _ = server.Serve(l) }()
-	}
-	return h
 }

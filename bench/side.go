@@ -80,7 +80,8 @@ func policyFile(b *bench, names []string) string {
 
 func startPostern(b *bench, s *site, flags ...string) side {
 	node := tunedNode(b)
-	argv := b.postern("run", "--policy", policyFile(b, s.names), "--read-only", s.inspected.Name, "--allow", s.echo.NamePort(echoPort)+"/udp")
+	argv := b.postern("run", "--policy", policyFile(b, s.names),
+		"--read-only", s.inspected.Name+","+s.inspected2.Name, "--allow", s.echo.NamePort(echoPort)+"/udp")
 	sandbox := lab.Root.In(node).SandboxBy(b, slices.Concat(argv, flags, []string{"--"})...)
 	b.Cleanup(func() { sandbox.Close() })
 	lab.Must(b, sandbox.Sysctl(tuning...))

@@ -26,7 +26,7 @@ type traffic struct {
 func trafficRows() []row {
 	source, sink := func(s *site) *lab.Host { return s.source }, func(s *site) *lab.Host { return s.sink }
 	echo, web := func(s *site) *lab.Host { return s.echo }, func(s *site) *lab.Host { return s.web }
-	readOnly := func(s *site) *lab.Host { return s.inspected }
+	readOnly, readOnly2 := func(s *site) *lab.Host { return s.inspected }, func(s *site) *lab.Host { return s.inspected2 }
 	relays, squid := []string{"kernel", "squid", "haproxy"}, []string{"squid"}
 	splicers, bumpers := []string{"kernel", "squid", "haproxy", "haproxy-splice"}, []string{"kernel", "squid"}
 	var (
@@ -36,7 +36,7 @@ func trafficRows() []row {
 		messages  = traffic{about: "64-byte round trips", load: load{Kind: roundTrip, Size: 64}, to: echo, peers: relays}
 		plain     = traffic{about: "Plain HTTP requests", load: load{Kind: request}, to: web, port: 80, peers: relays}
 		inspected = traffic{about: "Inspected HTTP/1.1 requests", load: load{Kind: request, TLS: true}, to: readOnly, peers: bumpers}
-		h2        = traffic{about: "Inspected HTTP/2 requests", load: load{Kind: request2}, to: readOnly, peers: []string{"kernel"}}
+		h2        = traffic{about: "Inspected HTTP/2 requests", load: load{Kind: request2}, to: readOnly2, peers: []string{"kernel"}}
 		fresh     = traffic{about: "New inspected connections", load: load{Kind: newRequest, TLS: true}, to: readOnly, peers: bumpers}
 		udp       = traffic{about: "UDP round trips", load: load{Kind: datagram}, to: echo, port: echoPort, peers: []string{"kernel"}}
 		names     = traffic{about: "Cached DNS answers", load: load{Kind: lookup}, to: web, peers: []string{"dnsmasq"}}
