@@ -106,6 +106,30 @@ func TestRevokeCutsOneStreamAndLeavesTheOthers(t *testing.T) {
 	}
 }
 
+func TestRevokeCutsManyStreamsAtOnce(t *testing.T) {
+	t.Parallel()
+	n := lab.Root.Serve(t)
+	h, address := echoHost(t)
+	box := n.Box("box", "--allow", address)
+	streams := make([]net.Conn, 200)
+	for i := range streams {
+		streams[i] = liveStream(t, box, address)
+	}
+	held := n.Postern.Descriptors()
+	_, err := n.Revoke(t.Context(), "box", allowing(address))
+	lab.Must(t, err)
+	for _, stream := range streams {
+		wantCut(t, stream)
+	}
+	n.Postern.Until("every socket to be closed, and its event recorded", func() bool {
+		page, err := n.Events(t.Context(), client.EventQuery{})
+		return err == nil && len(page.Events) == len(streams) && h.Open() == 0 && n.Postern.Descriptors() <= held-2*len(streams)
+	})
+	if strings.Contains(string(h.Received()), "too late") {
+		t.Error("bytes passed after the revoke had returned")
+	}
+}
+
 // The node's parent proxy holds the dial for as long as the test needs.
 func TestConnectionBeingDialledDoesNotSurviveARevoke(t *testing.T) {
 	t.Parallel()
