@@ -65,7 +65,11 @@ func (g *Gateway) answersFor(c *claim, name policy.Name) bool {
 		slices.Contains(g.engine.upstream.Load().resolver.NamesOf(was.Addr), name)
 }
 
-type cutter interface{ cut() }
+type cutter interface {
+	cut()
+	// sever stops the traffic, and may leave the rest to cut.
+	sever()
+}
 
 // flowsWhere needs the gateway's lock.
 func (g *Gateway) flowsWhere(match func(*claim) bool) []cutter {
@@ -83,14 +87,33 @@ func (g *Gateway) flowsWhere(match func(*claim) bool) []cutter {
 	return found
 }
 
-// cutAll spreads the work, since the kernel delivers each reset in the caller's time.
-func cutAll(flows []cutter) {
-	const worthAGoroutine = 64
+// worthAGoroutine is how many flows take longer to cut than a goroutine takes to start.
+const worthAGoroutine = 64
+
+func cutAll(flows []cutter) { spread(flows, cutter.cut) }
+
+// severAll is cutAll for a caller who is waited for. When it returns, the sandbox has its resets and
+// no byte can pass. Closing many sockets takes three times as long again, and finishes by itself.
+func severAll(flows []cutter) {
+	if len(flows) <= worthAGoroutine {
+		cutAll(flows)
+		return
+	}
+	spread(flows, cutter.sever)
+	go func() {
+		for _, f := range flows {
+			f.cut()
+		}
+	}()
+}
+
+// spread shares out the work, since the kernel delivers each reset in the caller's time.
+func spread(flows []cutter, do func(cutter)) {
 	var cuts sync.WaitGroup
 	for part := range slices.Chunk(flows, max(len(flows)/runtime.GOMAXPROCS(0)+1, worthAGoroutine)) {
 		cuts.Go(func() {
 			for _, f := range part {
-				f.cut()
+				do(f)
 			}
 		})
 	}

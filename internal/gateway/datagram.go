@@ -219,6 +219,8 @@ func (f *datagramFlow) expire() {
 	}
 }
 
+func (f *datagramFlow) sever() { f.cut() }
+
 func (f *datagramFlow) cut() {
 	g := f.g
 	g.mu.Lock()

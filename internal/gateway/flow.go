@@ -137,6 +137,12 @@ func (f *flow) cut() {
 	f.leave()
 }
 
+func (f *flow) sever() {
+	if !f.conn.Sever() { // it may be off the event loop, or still dialling
+		f.cut()
+	}
+}
+
 // serve takes the client off the event loop, and runs handle for it in a goroutine.
 func (f *flow) serve(handle func(context.Context, net.Conn)) {
 	ctx := f.context()

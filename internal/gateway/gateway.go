@@ -136,7 +136,7 @@ func (g *Gateway) Update(p *policy.Policy, secrets []inspect.Secret) error {
 	g.rules.Store(&rules{p, secrets})
 	doomed := g.flowsWhere(func(c *claim) bool { return !g.holds(p, c) })
 	g.mu.Unlock()
-	cutAll(doomed)
+	severAll(doomed)
 	g.settleQuestions(p)
 	return nil
 }

@@ -53,6 +53,7 @@ type Conn struct {
 	peekLate       bool
 	dialing        bool
 	ended          bool
+	severed        bool // ended, but its sockets are yet to be closed
 	peekTimer      *time.Timer
 	dialTimer      *time.Timer
 }
@@ -184,6 +185,18 @@ func (c *Conn) Reset() {
 	c.end(Abort)
 }
 
+// Sever is the urgent part of Reset, and a quarter of its work: the client gets its reset, and no
+// byte is relayed after it returns. It reports whether that could be done. Either way, Reset must follow.
+func (c *Conn) Sever() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended || c.dialing || c.origin.fd < 0 || unsent(c.origin.fd) || !disconnect(c.client.fd) {
+		return false
+	}
+	c.ended, c.severed = true, true
+	return true
+}
+
 // Close ends both sides cleanly, after a Reply.
 func (c *Conn) Close() {
 	c.mu.Lock()
@@ -219,9 +232,10 @@ func (c *Conn) dropOrigin(err error) {
 }
 
 func (c *Conn) end(closer func(int)) {
-	if c.ended {
+	if c.ended && !c.severed {
 		return
 	}
+	c.severed = false
 	c.release(closer)
 	sent, received := c.client.total, c.origin.total
 	c.mu.Unlock()

@@ -56,6 +56,19 @@ func Abort(fd int) {
 	closeFD(fd)
 }
 
+// disconnect resets a TCP connection and drops what it has queued, but leaves its socket open.
+func disconnect(fd int) bool {
+	nowhere := unix.RawSockaddrInet4{Family: unix.AF_UNSPEC}
+	_, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&nowhere)), unix.SizeofSockaddrInet4)
+	return errno == 0
+}
+
+// unsent reports whether a TCP socket may still have bytes to deliver.
+func unsent(fd int) bool {
+	queued, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+	return err != nil || queued > 0
+}
+
 func resetOnClose(fd int) {
 	linger := unix.Linger{Onoff: 1}
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unix.SizeofLinger, 0)
