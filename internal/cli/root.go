@@ -49,7 +49,10 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return status
 	}
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
-	return a.execute(a.rootCommand(), args)
+	if len(args) > 0 && args[0] == "run" { // building the other commands would add to its start-up
+		return a.execute(a.rootCommand(a.runCommand()), args)
+	}
+	return a.execute(a.rootCommand(a.commands()...), args)
 }
 
 func (a *app) execute(root *cobra.Command, args []string) int {
@@ -73,9 +76,12 @@ func (a *app) execute(root *cobra.Command, args []string) int {
 }
 
 // Commands returns the tree of commands, from which the man pages and completions are made.
-func Commands() *cobra.Command { return new(app).rootCommand() }
+func Commands() *cobra.Command {
+	a := new(app)
+	return a.rootCommand(a.commands()...)
+}
 
-func (a *app) rootCommand() *cobra.Command {
+func (a *app) rootCommand(commands ...*cobra.Command) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "postern",
 		Short: "Give a sandbox one guarded way out to the network",
@@ -93,7 +99,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.PersistentFlags().StringVar(&a.node, "node", "", "the node to use: a socket path or URL (default $POSTERN_NODE)")
-	root.AddCommand(a.commands()...)
+	root.AddCommand(commands...)
 	return root
 }
 

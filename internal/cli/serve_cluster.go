@@ -22,9 +22,7 @@ const clusterProgram = "postern-cluster"
 // ClusterMain is Main for that program, whose one command is serve.
 func ClusterMain(args []string, stdout, stderr io.Writer, join serve.Join) int {
 	a := &app{stdout: stdout, stderr: stderr, join: join}
-	root := a.rootCommand()
-	root.ResetCommands()
-	root.AddCommand(a.serveCommand(), a.versionCommand())
+	root := a.rootCommand(a.serveCommand(), a.versionCommand())
 	root.Short, root.Example = "This is "+clusterProgram+", which postern serve --store runs", ""
 	return a.execute(root, args)
 }

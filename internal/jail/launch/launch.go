@@ -140,7 +140,7 @@ func Wait(pid, options int) (int, unix.WaitStatus, error) {
 	for {
 		var status unix.WaitStatus
 		child, err := unix.Wait4(pid, &status, options, nil)
-		if err != unix.EINTR { //nolint:errorlint // a bare errno
+		if err != unix.EINTR {
 			return child, status, err
 		}
 	}
