@@ -105,8 +105,8 @@ func TestEditingRulesInTheDashboard(t *testing.T) {
 	wantGreeting(t, s.Client(t), "https://"+inSet.Name, inSet)
 	b.eval("window.confirm = () => true")
 	b.click("button.danger")
-	b.sees("textarea", "pypi.org")
-	b.until("!document.querySelector('button.danger')")
+	b.until("document.querySelector('textarea').value.includes('pypi.org') && !document.querySelector('button.danger')")
+	b.sees("#link", "Live")
 	wantReset(t, s, inSet.AddrPort(443), helloFor(inSet.Name))
 
 	b.open(n.URL() + "/settings")
@@ -115,6 +115,7 @@ func TestEditingRulesInTheDashboard(t *testing.T) {
 	wantGreeting(t, s.Client(t), "https://"+forAll.Name, forAll)
 	b.submit("[action='/settings/project'] input", "Web")
 	b.sees("#about", "new")
+	b.sees("#link", "Live")
 	b.submit("textarea", "allow: [npm]")
 	b.sees(".editor output", "Saved")
 	if listed := n.CLI("project", "ls").OK(t); !strings.Contains(listed, "web") {
