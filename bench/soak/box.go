@@ -65,6 +65,7 @@ func (b *box) act() {
 		"refused connection":   func() error { return want(b.echoOnce("tcp", b.closed.AddrPort(7)), syscall.ECONNRESET) },
 		"refused datagram":     func() error { return wantFailure(b.echoOnce("udp", b.closed.AddrPort(7))) },
 		"refused download":     func() error { return wantFailure(b.download(b.pick("http://", "https://") + b.closed.Name)) },
+		"many names":           b.resolveMany,
 		"write":                b.write,
 		"rule change":          b.toggle,
 		"failing resolver":     b.failToResolve,
@@ -154,6 +155,15 @@ func (b *box) toggle() error {
 	_, err := b.node.Revoke(context.Background(), b.name, rules)
 	return errors.Join(before, err, want(echo(conn), syscall.ECONNRESET),
 		want(b.echoOnce("tcp", b.toggled.AddrPort(7)), syscall.ECONNRESET))
+}
+
+// resolveMany fills the node's DNS cache early in the run.
+func (b *box) resolveMany() (err error) {
+	for range 30 {
+		_, failure := b.ns.Resolver().LookupNetIP(context.Background(), "ip4", lab.Unique("n")+".good."+b.flaky.Domain+".")
+		err = errors.Join(err, failure)
+	}
+	return err
 }
 
 // failToResolve shows a name that the node's resolver fails on, and does not wait for a time-out.

@@ -32,7 +32,7 @@ type soak struct {
 func main() {
 	s := new(soak)
 	flag.DurationVar(&s.duration, "time", 20*time.Minute, "how long to run")
-	flag.DurationVar(&s.pause, "pause", 500*time.Millisecond, "each sandbox's mean pause between actions")
+	flag.DurationVar(&s.pause, "pause", 2*time.Second, "each sandbox's mean pause between actions")
 	flag.IntVar(&s.sandboxes, "sandboxes", 200, "sandboxes at a time")
 	flag.Uint64Var(&s.seed, "seed", 1, "seed for the choice of actions")
 	flag.Parse()
@@ -56,7 +56,7 @@ func (s *soak) run(t lab.T) {
 	defer cancel()
 	var group sync.WaitGroup
 	for i := range s.sandboxes {
-		group.Go(func() { s.keepSandbox(ctx, rand.New(rand.NewPCG(s.seed, uint64(i)))) })
+		group.Go(func() { s.keepSandbox(ctx, i%4 == 0, rand.New(rand.NewPCG(s.seed, uint64(i)))) })
 	}
 	group.Go(func() { s.keepChangingProject(ctx, t) })
 	readings := s.watch(ctx, t)
@@ -71,13 +71,14 @@ func (s *soak) run(t lab.T) {
 	}
 }
 
-// keepSandbox makes one sandbox after another, each of which lives for about 100 actions.
-func (s *soak) keepSandbox(ctx context.Context, random *rand.Rand) {
+// keepSandbox makes one sandbox after another. A lasting one would show what a sandbox leaks. The
+// others are brief, so that the node's bounded memory of removed sandboxes fills early in the run.
+func (s *soak) keepSandbox(ctx context.Context, lasting bool, random *rand.Rand) {
 	for s.rest(ctx, random) {
 		name := lab.Unique("box")
 		lived := lab.Do(name, func(t lab.T) {
 			b := s.newBox(t, name, random)
-			for left := random.IntN(200); left > 0 && s.rest(ctx, random); left-- {
+			for left := random.IntN(20); (lasting || left > 0) && s.rest(ctx, random); left-- {
 				b.act()
 				s.done.Add(1)
 			}

@@ -23,7 +23,7 @@ type Query struct {
 type Answerer func(q dns.Question, reply *dns.Msg) bool
 
 // maxQueries bounds the log of questions during a long run.
-const maxQueries = 1 << 18
+const maxQueries = 1 << 20
 
 var zone struct {
 	sync.Mutex
