@@ -147,10 +147,10 @@ func TestClosedConnectionsLeaveNothingBehind(t *testing.T) {
 		churn := func(s *lab.Sandbox, count int) {
 			for i := range count {
 				port, first := []uint16{7, 443}[i%2], []string{"ping", hello}[i%2]
-				switch {
-				case i%50 == 48:
+				switch i % 50 {
+				case 48:
 					rawStatus(t, s, h.AddrPort(80), getWithHost(h.Name))
-				case i%50 == 49:
+				case 49:
 					wantReset(t, s, h.AddrPort(443), refused)
 				default:
 					conn, err := s.Dial("tcp", h.AddrPort(port))

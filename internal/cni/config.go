@@ -25,7 +25,7 @@ type config struct {
 
 // pod is what Kubernetes passes in CNI_ARGS. The library matches fields to keys by name.
 //
-//nolint:revive,staticcheck // see above
+//nolint:revive // see above
 type pod struct {
 	types.CommonArgs
 	K8S_POD_NAMESPACE, K8S_POD_NAME types.UnmarshallableString

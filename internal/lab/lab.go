@@ -22,14 +22,20 @@ import (
 
 // The lab's fixtures. Main sets them before any test runs.
 var (
-	// Node is where this process and Postern run. Internet holds the mock servers.
-	Node, Internet *Namespace
-	// Root and Plain are the users that programs run as.
-	Root, Plain User
+	// Node is where this process and Postern run.
+	Node *Namespace
+	// Internet holds the mock servers.
+	Internet *Namespace
+	// Root runs programs as root.
+	Root User
+	// Plain runs them with no privileges.
+	Plain User
 	// CA signs the mock servers' certificates. It is one of the system's roots in the lab.
 	CA *Authority
-	// Dir is readable by every user, and is removed with the lab. Repo is the checkout.
-	Dir, Repo string
+	// Dir is readable by every user, and is removed with the lab.
+	Dir string
+	// Repo is the checkout.
+	Repo string
 )
 
 // T is the part of testing.TB that the lab uses, so that benchmarks can be plain programs.

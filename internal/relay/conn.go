@@ -84,7 +84,7 @@ func (c *Conn) Peek(first []byte, d time.Duration) {
 	}
 }
 
-// PeekFor, called from Peeked, sets a new deadline.
+// PeekFor sets a new deadline. It is called from Peeked.
 func (c *Conn) PeekFor(d time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
