@@ -78,8 +78,8 @@ func (l load) run() (tally, error) {
 	var over atomic.Bool
 	var opened sync.WaitGroup
 	var group errgroup.Group
+	opened.Add(l.Workers)
 	for range l.Workers {
-		opened.Add(1)
 		group.Go(func() error {
 			step, err := c.worker()
 			opened.Done()

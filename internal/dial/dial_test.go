@@ -64,7 +64,8 @@ func reads(t *testing.T, r io.Reader, want string) {
 func TestSocketsReachTheOrigin(t *testing.T) {
 	h := lab.NewHost(t).TCP(7, nil).UDP(7, nil)
 	d := newDialer(t, Options{})
-	for _, open := range []func(netip.AddrPort) (int, error){d.Start, d.UDP} {
+	start := func(to netip.AddrPort) (int, error) { return d.Start(to, true) }
+	for _, open := range []func(netip.AddrPort) (int, error){start, d.UDP} {
 		fd, err := open(netip.AddrPortFrom(h.Addr, 7))
 		lab.Must(t, err)
 		echoes(t, fd)
@@ -97,7 +98,7 @@ func TestObserveStopsEveryKindOfConnect(t *testing.T) {
 	h := lab.NewHost(t).TCP(7, nil).UDP(7, nil)
 	stop := errors.New("stop")
 	d := newDialer(t, Options{Observe: func(netip.AddrPort) error { return stop }})
-	_, tcp := d.Start(netip.AddrPortFrom(h.Addr, 7))
+	_, tcp := d.Start(netip.AddrPortFrom(h.Addr, 7), false)
 	_, udp := d.UDP(netip.AddrPortFrom(h.Addr, 7))
 	_, ping := d.Ping(h.Addr)
 	_, _, dial := d.Dial(t.Context(), Route{Addrs: []netip.Addr{h.Addr}, Port: 7})

@@ -30,7 +30,7 @@ func (f *flow) dial(a admission, first []byte, release func(*relay.Conn, []byte)
 		f.fallback, patience = &rest, dial.AddressTimeout
 		f.g.mu.Unlock()
 	}
-	fd, err := dialer.Start(netip.AddrPortFrom(a.route.Addrs[0], a.route.Port))
+	fd, err := dialer.Start(netip.AddrPortFrom(a.route.Addrs[0], a.route.Port), a.query.sniffed && len(first) > 0)
 	if err == nil {
 		f.conn.Join(fd)
 	} else {
