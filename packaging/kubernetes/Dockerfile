@@ -1,4 +1,4 @@
-# Build from a directory that holds a static postern binary.
+# Build from a directory that holds the two static binaries.
 FROM alpine:3
-COPY postern /usr/local/bin/postern
+COPY postern postern-cluster /usr/local/bin/
 ENTRYPOINT ["postern"]
