@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,7 +32,7 @@ func Cgroup(t T) string {
 		for _, pattern := range []string{"/*" + name + "/*", "/*" + name, name + "/*", name} {
 			dirs, _ := filepath.Glob("/sys/fs/cgroup" + pattern)
 			for _, dir := range dirs {
-				_ = unix.Rmdir(dir)
+				Eventually(t, dir+" to empty", func() bool { return !errors.Is(unix.Rmdir(dir), unix.EBUSY) })
 			}
 		}
 	})
