@@ -99,7 +99,8 @@ func (x *exchange) poolKey() poolKey {
 	if strings.EqualFold(scheme, "NTLM") || strings.EqualFold(scheme, "Negotiate") {
 		x.client.authenticated.Store(true)
 	}
-	key := poolKey{policy: x.admission.Policy, host: x.host, port: x.port, tls: x.tls, http2: x.req.ProtoMajor == 2}
+	a := &x.admission
+	key := poolKey{policy: a.Policy, host: x.host, name: a.Route.Name, port: x.port, tls: x.tls, http2: x.req.ProtoMajor == 2}
 	if x.client.authenticated.Load() {
 		key.owner = x.client
 	}

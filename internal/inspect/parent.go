@@ -32,9 +32,11 @@ func (x *exchange) viaParent(parent *url.URL) (origin, credentials string) {
 		credentials = "Proxy-Authorization: Basic " + encoded + "\r\n"
 	}
 	// The proxy goes where the URL says, so the URL has the name only if that leads to a checked
-	// address. Else an address rule would open every host.
-	host := x.host.String()
-	if a := &x.admission; !a.Resolved && a.Verdict.By != policy.ByName && len(a.Route.Addrs) > 0 {
+	// address. Else an address rule would open every host. It is the name that was judged, and never
+	// Host, which may be any address.
+	a := &x.admission
+	host := string(a.Route.Name)
+	if !a.Resolved && a.Verdict.By != policy.ByName && len(a.Route.Addrs) > 0 {
 		host = a.Route.Addrs[0].String()
 	}
 	return "http://" + net.JoinHostPort(host, strconv.Itoa(int(x.admission.Route.Port))), credentials

@@ -27,8 +27,10 @@ const (
 type poolKey struct {
 	policy *policy.Policy
 	host   policy.Host
-	port   uint16
-	tls    bool
+	// name is what was judged and dialled. It differs from host where Host is an address.
+	name policy.Name
+	port uint16
+	tls  bool
 	// http2 says that the client speaks it. The origin may not.
 	http2 bool
 	owner *client

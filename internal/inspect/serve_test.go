@@ -176,6 +176,25 @@ func TestPoolReusesOnlyAdmittedAddresses(t *testing.T) {
 	}
 }
 
+// Behind a parent proxy a route has no address to tell two hosts apart, and Host may be the same.
+func TestPoolReusesOnlyTheNameJudged(t *testing.T) {
+	var p pool
+	defer p.close()
+	key := func(name policy.Name) poolKey {
+		x := &exchange{client: &client{}, req: &http.Request{}}
+		x.host.Addr, x.admission.Route.Name = netip.MustParseAddr("198.51.100.1"), name
+		return x.poolKey()
+	}
+	pooled := &originConn{key: key("a.test"), socket: newSocket(spentConn(), nil)}
+	p.put(pooled)
+	if c, _ := p.take(t.Context(), key("b.test"), nil, true); c != nil {
+		t.Error("a connection was reused for another name")
+	}
+	if c, _ := p.take(t.Context(), key("a.test"), nil, true); c != pooled {
+		t.Error("the connection was not reused for its own name")
+	}
+}
+
 func TestPoolEmptiesItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var p pool
