@@ -37,10 +37,9 @@ type Options struct {
 
 // An Engine is what the gateways of one node share.
 type Engine struct {
-	relay    *relay.Relay
-	upstream atomic.Pointer[upstream]
-	// strangers counts proxy clients that have not shown a credential yet.
-	strangers atomic.Int32
+	relay     *relay.Relay
+	upstream  atomic.Pointer[upstream]
+	strangers lobby
 	share     share
 
 	mu       sync.Mutex

@@ -37,3 +37,27 @@ func TestAnAddressInHostDoesNotSteerTheParentProxy(t *testing.T) {
 		}
 	}
 }
+
+func TestSilentClientsDoNotCloseTheNodesProxy(t *testing.T) {
+	t.Parallel()
+	h := lab.NewHost(t).TCP(22, nil)
+	r := newRig(t, "allow: ['"+h.NamePort(22)+"']")
+	l := lab.Node.Listen(t, "127.0.0.1:0")
+	arrive := func() net.Conn {
+		conn := lab.Node.Connect(t, "tcp", l.Addr().String())
+		accepted, err := l.Accept()
+		lab.Must(t, err)
+		r.engine.ServeProxy(accepted.(*net.TCPConn), func(_, _ string) *Gateway { return r.Gateway })
+		return conn
+	}
+	oldest := arrive()
+	for range maxStrangers - 1 {
+		arrive()
+	}
+	conn := arrive()
+	if status := statusOf(t, conn, "CONNECT "+h.NamePort(22)+" HTTP/1.1\r\n\r\n"); status != http.StatusOK {
+		t.Fatalf("got %d", status)
+	}
+	lab.Must(t, exchange(conn, banner))
+	wantReset(t, exchange(oldest, []byte("\r\n")))
+}

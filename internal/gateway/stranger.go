@@ -3,6 +3,8 @@ package gateway
 import (
 	"net"
 	"net/http"
+	"slices"
+	"sync"
 
 	"github.com/postern-sh/postern/internal/dial"
 	"github.com/postern-sh/postern/internal/relay"
@@ -14,6 +16,30 @@ type stranger struct {
 	conn   relay.Conn
 	find   func(user, password string) *Gateway
 	socks  bool // the SOCKS greeting is done
+}
+
+// A lobby holds the strangers, oldest first. When it is full the oldest goes: if the newest did, one
+// sandbox's silent connections would close the proxy to all the others.
+type lobby struct {
+	mu      sync.Mutex
+	waiting []*stranger
+}
+
+// enter returns the stranger that has to make room, if any.
+func (l *lobby) enter(s *stranger) (oldest *stranger) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.waiting = append(l.waiting, s); len(l.waiting) > maxStrangers {
+		oldest = l.waiting[0]
+		l.waiting = slices.Delete(l.waiting, 0, 1)
+	}
+	return oldest
+}
+
+func (l *lobby) leave(s *stranger) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting = slices.DeleteFunc(l.waiting, func(other *stranger) bool { return other == s })
 }
 
 // ServeProxy takes over a connection to the node's proxy, and returns at once. find returns the
@@ -28,8 +54,8 @@ func (e *Engine) ServeProxy(conn *net.TCPConn, find func(user, password string) 
 	if s.conn.Init(e.relay, fd, s) != nil {
 		return
 	}
-	if e.strangers.Add(1) > maxStrangers {
-		s.conn.Reset()
+	if oldest := e.strangers.enter(s); oldest != nil {
+		oldest.conn.Reset()
 	}
 	s.conn.Peek(nil, NameDeadline)
 }
@@ -110,5 +136,5 @@ func (s *stranger) DialFailed(error) {}
 
 // Ended implements relay.Handler.
 func (s *stranger) Ended(_, _ int64) {
-	s.engine.strangers.Add(-1)
+	s.engine.strangers.leave(s)
 }
