@@ -175,7 +175,13 @@ func (c *Conn) pump(from, to *side) {
 			return
 		}
 	}
-	c.nudge(from, true)
+	if to.failure == nil && c.flush(from, to) {
+		if from.eof {
+			from.finish(to)
+		} else if from.readable {
+			c.nudge(from, true)
+		}
+	}
 }
 
 // finish passes on a half-close. After a failed write a reset reads as an end of file, which must

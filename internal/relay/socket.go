@@ -45,6 +45,9 @@ func (r *Relay) Accept(s *Socket, take func(fd int), stalled func(error)) error 
 				stalled(err)
 				s.pause()
 				return
+			case errors.Is(err, unix.EINVAL): // root in a sandbox can destroy a listener there
+				s.Close()
+				return
 			default:
 				return
 			}
