@@ -123,8 +123,9 @@ func (x *exchange) cleanHeader() {
 func (x *exchange) judge(ctx context.Context) {
 	judged := &policy.Request{
 		Conn: x.admission.Conn, TLS: x.tls, Method: x.req.Method, Path: x.path,
-		Query: strings.TrimPrefix(x.query, "?"), Header: x.header, Body: x.judgedBody,
+		Query: strings.TrimPrefix(x.query, "?"), Header: x.header,
 	}
+	judged.Body = func() ([]byte, error) { return x.bodyFor(*judged) }
 	verdict := x.admission.Policy.DecideRequest(*judged)
 	x.note(verdict)
 	if !verdict.Allowed {
@@ -146,6 +147,18 @@ func (x *exchange) judge(ctx context.Context) {
 	if err := x.forward(ctx); err != nil {
 		x.fail(err)
 	}
+}
+
+// bodyFor counts the request as in flight while its body is read, so that a sandbox's limit bounds
+// the bodies in memory.
+func (x *exchange) bodyFor(r policy.Request) ([]byte, error) {
+	r.Body, r.Header = nil, x.header.Clone()
+	release, ok := x.client.Gate.Hold(&r)
+	if !ok {
+		return nil, errors.New("the policy changed")
+	}
+	defer release()
+	return x.judgedBody()
 }
 
 // forward returns an error only while the client has had no final response.
