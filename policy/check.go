@@ -47,7 +47,13 @@ func (p *Policy) Check(target string, address netip.Addr) (Answer, error) {
 	if err != nil {
 		return Answer{}, &Error{Message: Place{}.Wrap(err).Message, Hint: "write a target as example.com, example.com:22, example.com:123/udp, dns:example.com or 'GET https://example.com/path'"}
 	}
-	return Answer{target, v.Allowed, v.Reason, v.Rule, p.Hint(r.Conn, v.Reason).String(), v.Detail}, nil
+	var hint Hint
+	if r.Method == "" {
+		hint = p.Hint(r.Conn, v.Reason)
+	} else {
+		hint = p.requestHint(r, v.Reason)
+	}
+	return Answer{target, v.Allowed, v.Reason, v.Rule, hint.String(), v.Detail}, nil
 }
 
 // checkName also refuses a name whose address would be left out of the answer.

@@ -43,14 +43,28 @@ func (p *Policy) setFor(c Conn) string {
 	if set == "" {
 		return ""
 	}
-	alone, err := Compile(Layers{
-		Node:    Config{RuleSets: p.config.RuleSets},
-		Sandbox: Spec{Allow: []Entry{setEntry(set)}},
-	})
-	if err != nil || !alone.Decide(c).Allowed {
+	if alone, err := p.alone(setEntry(set)); err != nil || !alone.Decide(c).Allowed {
 		return ""
 	}
 	return set
+}
+
+// requestHint is Hint for a request. It offers the host in place of a set that would refuse r, as
+// the set github refuses a push.
+func (p *Policy) requestHint(r Request, why Reason) Hint {
+	h := p.Hint(r.Conn, why)
+	if h.Allow.Kind != KindSet {
+		return h
+	}
+	if alone, err := p.alone(h.Allow); err != nil || !alone.DecideRequest(r).Allowed {
+		h.Allow = entryFor(r.Conn)
+	}
+	return h
+}
+
+// alone compiles a policy that allows only e, with this node's sets.
+func (p *Policy) alone(e Entry) (*Policy, error) {
+	return Compile(Layers{Node: Config{RuleSets: p.config.RuleSets}, Sandbox: Spec{Allow: []Entry{e}}})
 }
 
 // entryFor returns the plainest rule that allows c.
