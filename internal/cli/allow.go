@@ -16,7 +16,7 @@ func (a *app) allowCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "allow NAME RULE...", Short: "Allow more for a running sandbox",
 		Example: "  postern allow job pypi github.com:22\n  postern allow job --writable github.com",
-		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: a.completeSandbox,
+		Args:    takes(1, many), ValidArgsFunction: a.completeSandbox,
 	}
 	grants := addGrantFlags(cmd)
 	cmd.Flags().StringArrayVar(&grants.allow, "allow", nil, "the same as a `RULE`, so that a hint can be pasted")
@@ -65,7 +65,7 @@ func (a *app) noteOverruled(s client.Sandbox, change policy.Spec) {
 func (a *app) denyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "deny NAME RULE...", Short: "Refuse hosts for a running sandbox, and cut its connections to them",
-		Args: cobra.MinimumNArgs(2), ValidArgsFunction: a.completeSandbox,
+		Args: takes(2, many), ValidArgsFunction: a.completeSandbox,
 		RunE: a.onSandbox(func(ctx context.Context, c *client.Client, s client.Sandbox, args []string) error {
 			flags := new(ruleFlags)
 			_, rules, err := liveChange(flags, &flags.deny, args)
@@ -81,7 +81,7 @@ func (a *app) revokeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "revoke NAME RULE...", Short: "Take rules back from a running sandbox, and cut what they allowed",
 		Long: "Take rules back. Each removes the sandbox's own allow or deny, or else takes back the same\nentry of a set, the project or the node, for this sandbox alone.",
-		Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completeSandbox,
+		Args: takes(1, many), ValidArgsFunction: a.completeSandbox,
 	}
 	grants := addGrantFlags(cmd)
 	cmd.RunE = a.onSandbox(func(ctx context.Context, c *client.Client, before client.Sandbox, args []string) error {
@@ -115,7 +115,7 @@ func (a *app) updateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "update NAME [RULES]", Short: "Replace a running sandbox's own rules",
 		Long: "Replace a sandbox's own rules; with none given, it has none left. --offline or --offline=false\nalone keeps them.",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeSandbox,
+		Args: takes(1, 1), ValidArgsFunction: a.completeSandbox,
 	}
 	rules := addRuleFlags(cmd)
 	cmd.RunE = a.onSandbox(func(ctx context.Context, c *client.Client, s client.Sandbox, _ []string) (err error) {

@@ -13,7 +13,7 @@ import (
 func (a *app) blockedCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "blocked NAME", Short: "List the hosts that a sandbox was refused, and those that wait for an answer",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeSandbox,
+		Args: takes(1, 1), ValidArgsFunction: a.completeSandbox,
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = a.onSandbox(func(ctx context.Context, c *client.Client, s client.Sandbox, _ []string) error {

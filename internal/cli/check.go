@@ -21,7 +21,7 @@ A TARGET is HOST (port 443), HOST:PORT[/udp], HOST/icmp, dns:NAME or 'METHOD URL
 The exit status is 0 if all are allowed, 1 if any is refused, and 2 for invalid input.`,
 		Example: `  postern check --allow dev pypi.org github.com:22
   postern check --policy policy.yaml 'POST https://api.example.com/v1/search'`,
-		Args:              cobra.MinimumNArgs(1),
+		Args:              takes(1, many),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	rules, asJSON := addRuleFlags(cmd), addJSONFlag(cmd)

@@ -63,7 +63,7 @@ directory, or the cluster's. Sandboxes stay in their node's state directory.`,
 func (a *app) importCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "import FILE", Short: "Add what postern export printed to a node or cluster; - is standard input",
-		Example: "  postern import backup.json --key /var/lib/postern/key", Args: cobra.ExactArgs(1),
+		Example: "  postern import backup.json --key /var/lib/postern/key", Args: takes(1, 1),
 	}
 	var request client.ImportRequest
 	var keyFile fileFlag

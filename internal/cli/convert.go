@@ -14,7 +14,7 @@ func (a *app) convertCommand() *cobra.Command {
 
 Converting is optional: --policy, --config and the API take those formats as they are.`,
 		Example: "  postern convert loam.json > policy.yaml",
-		Args:    cobra.ExactArgs(1),
+		Args:    takes(1, 1),
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {

@@ -17,7 +17,7 @@ func (a *app) createCommand() *cobra.Command {
 		Use:     "create [NAME] [RULES]",
 		Short:   "Create a sandbox on the node",
 		Example: "  postern create job --project web --allow pypi\n  postern exec job -- pip install requests",
-		Args:    cobra.MaximumNArgs(1),
+		Args:    takes(0, 1),
 	}
 	var request client.CreateRequest
 	rules, asJSON, f := addRuleFlags(cmd), addJSONFlag(cmd), cmd.Flags()
@@ -40,6 +40,9 @@ func (a *app) createCommand() *cobra.Command {
 		}
 		if f.Changed("netns") && request.Netns == "" {
 			return errors.New("--netns needs the path of a namespace")
+		}
+		if len(request.Aliases) > 0 && request.Group == "" {
+			return exit(2, withHint(errors.New("--alias names a sandbox within its group, and this one has none"), "add --group GROUP"))
 		}
 		if request.Network, err = a.nodeRules(rules); err != nil {
 			return err
@@ -65,7 +68,7 @@ func (a *app) printCreated(sandbox client.Sandbox, asJSON bool, err error) error
 func (a *app) forkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "fork NAME [NEW] [RULES]", Short: "Create a sandbox with another's project, and its rules unless given new ones",
-		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeSandbox,
+		Args: takes(1, 2), ValidArgsFunction: a.completeSandbox,
 	}
 	var request client.ForkRequest
 	rules, asJSON := addRuleFlags(cmd), addJSONFlag(cmd)
@@ -90,7 +93,7 @@ func (a *app) rmCommand() *cobra.Command {
 	})
 	return &cobra.Command{
 		Use: "rm NAME...", Short: "Remove sandboxes; a run's command is ended",
-		Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completeSandbox,
+		Args: takes(1, many), ValidArgsFunction: a.completeSandbox,
 		RunE: func(cmd *cobra.Command, names []string) (failed error) {
 			for _, name := range names {
 				if err := remove(cmd, []string{name}); err != nil {

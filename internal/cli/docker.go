@@ -80,7 +80,7 @@ func (a *app) dockerRunCommand() *cobra.Command {
 		Use:     "run [RULES] -- DOCKER-RUN-ARGS...",
 		Short:   "Run a container under rules of its own",
 		Example: "  postern docker run --allow pypi -- --rm python:3 pip download requests",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    takes(1, many),
 	}
 	var choice oci.Choice
 	rules, flags := addRuleFlags(cmd), cmd.Flags()

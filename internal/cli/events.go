@@ -26,12 +26,12 @@ func (a *app) eventsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "events [NAME]", Short: "Print what sandboxes did on the network, also after they are removed",
 		Example: "  postern events job --refused --since 10m\n  postern events -f --project web",
-		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeSandbox,
+		Args:    takes(0, 1), ValidArgsFunction: a.completeSandbox,
 	}
 	var query client.EventQuery
 	asJSON, f := addJSONFlag(cmd), cmd.Flags()
 	follow := f.BoolP("follow", "f", false, "go on with new events")
-	last := f.UintP("last", "n", 0, "start with the newest `N` of each node (with -f and no --since, 10)")
+	last := f.UintP("last", "n", 0, "start with the newest `N` (with -f and no --since, 10)")
 	f.Var((*timeFlag)(&query.Since), "since", "from `TIME`: an age such as 10m or 2d, a date, or RFC 3339")
 	f.Var((*timeFlag)(&query.Until), "until", "up to `TIME`")
 	f.StringVar(&query.Project, "project", "", "only those of `PROJECT`")

@@ -23,11 +23,13 @@ func (a *app) execCommand() *cobra.Command {
 		Args: func(cmd *cobra.Command, args []string) error {
 			// Without the dashes, a flag of the command's could be taken for one of ours.
 			if cmd.ArgsLenAtDash() != 1 {
-				return withHint(errors.New("exec takes a sandbox's name, then --, then the command"), "write postern exec NAME -- COMMAND")
+				return withHint(errors.New("exec takes a sandbox's name, then --, then the command"), usageHint(cmd))
 			}
 			return needCommand(cmd, args[1:])
 		},
 	}
+	// An unknown flag is most often the command's own, with the dashes left out.
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return withHint(err, usageHint(cmd)) })
 	offline := cmd.Flags().Bool("offline", false, "give this command no network")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return commandExit(a.exec(cmd.Context(), args[0], args[1:], *offline))

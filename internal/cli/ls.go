@@ -94,7 +94,7 @@ func portList(ports []client.Port) string {
 func (a *app) showCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "show NAME", Short: "Show a sandbox, and the rules in effect with their origins",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeSandbox,
+		Args: takes(1, 1), ValidArgsFunction: a.completeSandbox,
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = a.onSandbox(func(_ context.Context, _ *client.Client, s client.Sandbox, _ []string) error {

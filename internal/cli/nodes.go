@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,6 +28,9 @@ func (a *app) nodeClient() (*client.Client, error) {
 		if err := checkRuntimeDir(); err != nil {
 			return nil, err
 		}
+	}
+	if _, _, err := net.SplitHostPort(a.node); err == nil && !strings.Contains(a.node, "/") {
+		return nil, &policy.Error{Message: fmt.Sprintf("the node %q is neither a URL nor a socket's path", a.node), Hint: "put https:// before it, or http:// on loopback"}
 	}
 	return client.New(cmp.Or(a.node, client.DefaultSocket()), client.Options{Token: strings.TrimSpace(os.Getenv("POSTERN_TOKEN")), Report: a.noteReport})
 }

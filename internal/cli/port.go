@@ -16,7 +16,7 @@ func (a *app) portCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "port NAME [[HOSTPORT:]PORT]", Short: "Publish a sandbox's TCP port on the node's 127.0.0.1, or list those published",
 		Example: "  curl http://$(postern port job 0:3000)/   # 0 picks a free port",
-		Args:    cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeSandbox,
+		Args:    takes(1, 2), ValidArgsFunction: a.completeSandbox,
 	}
 	remove, asJSON := cmd.Flags().Bool("rm", false, "stop publishing PORT"), addJSONFlag(cmd)
 	cmd.RunE = a.onSandbox(func(ctx context.Context, c *client.Client, s client.Sandbox, args []string) error {

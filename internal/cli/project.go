@@ -35,13 +35,13 @@ func listCommand[T any](a *app, plural, header string, list func(*client.Client,
 // removeCommand returns the rm of a family.
 func (a *app) removeCommand(use, short string, remove func(*client.Client, context.Context, string, ...client.Option) error) *cobra.Command {
 	return &cobra.Command{
-		Use: use, Short: short, Args: cobra.ExactArgs(1),
+		Use: use, Short: short, Args: takes(1, 1),
 		RunE: a.onNode(func(ctx context.Context, c *client.Client, args []string) error { return remove(c, ctx, args[0]) }),
 	}
 }
 
 func (a *app) projectCommand() *cobra.Command {
-	return family("project", "Manage projects: rules that a group of sandboxes inherits",
+	return family("project", "Manage projects: rules that many sandboxes inherit",
 		a.layerSetCommand("set PROJECT [RULES]", "Make a project, or replace its rules, also for its running sandboxes", 1,
 			func(ctx context.Context, c *client.Client, args []string, rules client.Rules) (client.Layer, error) {
 				return c.SetProject(ctx, args[0], rules)
@@ -77,7 +77,7 @@ func glimpse(entries []policy.Entry) string {
 type projectEdit = func(*client.Client, context.Context, string, client.Rules, ...client.Option) (client.Layer, error)
 
 func (a *app) projectEditCommand(verb, short string, edit projectEdit) *cobra.Command {
-	cmd := &cobra.Command{Use: verb + " PROJECT RULE...", Short: short, Args: cobra.MinimumNArgs(1)}
+	cmd := &cobra.Command{Use: verb + " PROJECT RULE...", Short: short, Args: takes(1, many)}
 	grants := addGrantFlags(cmd)
 	cmd.RunE = a.onNode(func(ctx context.Context, c *client.Client, args []string) error {
 		_, rules, err := liveChange(grants, &grants.allow, args[1:])
@@ -90,7 +90,7 @@ func (a *app) projectEditCommand(verb, short string, edit projectEdit) *cobra.Co
 }
 
 func (a *app) layerSetCommand(use, short string, args int, set func(context.Context, *client.Client, []string, client.Rules) (client.Layer, error)) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(args)}
+	cmd := &cobra.Command{Use: use, Short: short, Args: takes(args, args)}
 	flags := addRuleFlags(cmd)
 	cmd.RunE = a.onNode(func(ctx context.Context, c *client.Client, args []string) error {
 		if flags.offline {
@@ -106,7 +106,7 @@ func (a *app) layerSetCommand(use, short string, args int, set func(context.Cont
 }
 
 func (a *app) layerShowCommand(use, short string, args int, get func(context.Context, *client.Client, []string) (client.Layer, error)) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(args)}
+	cmd := &cobra.Command{Use: use, Short: short, Args: takes(args, args)}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = a.onNode(func(ctx context.Context, c *client.Client, args []string) error {
 		layer, err := get(ctx, c, args)

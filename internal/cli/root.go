@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/postern-sh/postern/internal/jail"
 	"github.com/postern-sh/postern/internal/serve"
 	"github.com/postern-sh/postern/policy"
 )
@@ -24,23 +26,18 @@ type app struct {
 }
 
 func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{
-		a.runCommand(),
-		a.execCommand(),
-		a.doctorCommand(),
-		a.checkCommand(),
-		a.dockerCommand(),
-		a.policyCommand(),
-		a.withSetEditing(a.setsCommand()),
-		a.convertCommand(),
-		a.lsCommand(), a.showCommand(), a.blockedCommand(), a.eventsCommand(), a.portCommand(),
-		a.allowCommand(), a.denyCommand(), a.revokeCommand(), a.updateCommand(),
-		a.serveCommand(), a.createCommand(), a.forkCommand(), a.rmCommand(),
-		a.projectCommand(), a.defaultsCommand(), a.secretCommand(), a.tokenCommand(),
-		a.caCommand(),
-		a.nodesCommand(), a.exportCommand(), a.importCommand(),
-		a.versionCommand(),
-	}
+	return slices.Concat(
+		under("Run a command", a.runCommand(), a.execCommand(), a.dockerCommand(), a.doctorCommand()),
+		under("Try a policy", a.checkCommand(), a.policyCommand(), a.withSetEditing(a.setsCommand()), a.convertCommand()),
+		under("Watch and change a sandbox",
+			a.lsCommand(), a.showCommand(), a.blockedCommand(), a.eventsCommand(), a.portCommand(),
+			a.allowCommand(), a.denyCommand(), a.revokeCommand(), a.updateCommand(), a.rmCommand()),
+		under("Keep a node",
+			a.serveCommand(), a.createCommand(), a.forkCommand(),
+			a.projectCommand(), a.defaultsCommand(), a.secretCommand(), a.tokenCommand(),
+			a.nodesCommand(), a.exportCommand(), a.importCommand()),
+		[]*cobra.Command{a.caCommand(), a.versionCommand()},
+	)
 }
 
 // Main runs the command that args name, and returns the exit status.
@@ -90,15 +87,19 @@ func (a *app) rootCommand(commands ...*cobra.Command) *cobra.Command {
 		Version:       buildVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		PersistentPreRun: func(*cobra.Command, []string) {
-			a.started = true
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			// Cobra checks these later, when a fault would no longer count as bad usage.
+			err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+			a.started = err == nil
 			a.node = cmp.Or(a.node, os.Getenv("POSTERN_NODE"))
+			return err
 		},
 	}
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.PersistentFlags().StringVar(&a.node, "node", "", "the node to use: a socket path or URL (default $POSTERN_NODE)")
+	addHeadings(root, commands)
 	root.AddCommand(commands...)
 	return root
 }
@@ -107,7 +108,7 @@ func (a *app) rootCommand(commands ...*cobra.Command) *cobra.Command {
 // told apart. For the others it is 2 for bad usage or a bad policy, and else 1.
 func failureStatus(cmd *cobra.Command, err error, usage bool) int {
 	if cmd.Name() == "run" || cmd.Name() == "exec" {
-		return 125
+		return jail.StatusFailed
 	}
 	if _, invalid := errors.AsType[*policy.Error](err); invalid || usage {
 		return 2

@@ -106,6 +106,9 @@ func (a *app) loadSpec(r *ruleFlags) (policy.Spec, error) {
 // parseSpec reads a policy in any format, and prints where its translation differs.
 func (a *app) parseSpec(file string, data []byte) (policy.Spec, error) {
 	spec, err := dialect.Parse(file, data)
+	if err != nil && dialect.IsConfig(data) {
+		return spec, withHint(err, "the file has the keys of a node's config, which goes in --config")
+	}
 	for _, note := range spec.Notes {
 		a.notef("%s", note)
 	}

@@ -20,7 +20,7 @@ func (a *app) secretCommand() *cobra.Command {
 			Use: "set NAME", Short: "Store or rotate a secret, whose value is read from standard input",
 			Example: `  printenv OPENAI_API_KEY | postern secret set OPENAI_API_KEY
   postern create job --secret OPENAI_API_KEY=api.openai.com`,
-			Args: cobra.ExactArgs(1), RunE: a.onNode(a.setSecret),
+			Args: takes(1, 1), RunE: a.onNode(a.setSecret),
 		},
 		listCommand(a, "secrets", "SECRET AGE", (*client.Client).Secrets, func(s client.Secret) []string { return []string{s.Name, age(s.Updated)} }),
 		a.removeCommand("rm NAME", "Remove a secret that no rule names", (*client.Client).RemoveSecret),
@@ -32,9 +32,14 @@ func (a *app) setSecret(ctx context.Context, c *client.Client, args []string) er
 		return &policy.Error{Message: "a value in an argument can be seen by every user of the machine", Hint: "give the name alone, and the value on standard input"}
 	}
 	value, err := a.readSecret(args[0])
-	if err == nil {
-		_, err = c.SetSecret(ctx, args[0], strings.TrimSpace(strings.TrimPrefix(string(value), "\uFEFF")))
+	if err != nil {
+		return err
 	}
+	text := strings.TrimSpace(strings.TrimPrefix(string(value), "\uFEFF"))
+	if text == "" {
+		return &policy.Error{Message: "standard input held no value", Hint: "pipe the value in, as from printenv NAME"}
+	}
+	_, err = c.SetSecret(ctx, args[0], text)
 	return err
 }
 

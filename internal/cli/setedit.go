@@ -38,7 +38,7 @@ func (a *app) setSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "set NAME RULE...", Short: "Store a set on the node, or replace a built-in one, also for running sandboxes",
 		Example: "  postern sets set pypi pypi.org files.pythonhosted.org --allow-private mirror.corp.example",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    takes(1, many),
 	}
 	flags := new(ruleFlags)
 	cmd.Flags().StringArrayVar(&flags.allowPrivate, "allow-private", nil, "add `HOST[:PORTS]`, even if it resolves to a private address")

@@ -14,7 +14,7 @@ func (a *app) setsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "sets [NAME]",
 		Short:             "List the rule sets, or the entries of one",
-		Args:              cobra.MaximumNArgs(1),
+		Args:              takes(0, 1),
 		ValidArgsFunction: rules.completeSets,
 	}
 	rules.addConfigFlag(cmd)
