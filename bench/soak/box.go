@@ -46,6 +46,7 @@ func (s *soak) newBox(t lab.T, name string, random *rand.Rand) *box {
 	for _, c := range []*http.Client{b.direct, b.proxied} {
 		c.Transport.(*http.Transport).TLSClientConfig.RootCAs.AppendCertsFromPEM(ca)
 	}
+	b.direct.Transport.(*http.Transport).IdleConnTimeout = 30 * time.Second // or each new name would keep one open
 	proxied := b.proxied.Transport.(*http.Transport)
 	proxied.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: fmt.Sprintf("%s:%d", link.GatewayAddr, link.ProxyPort)})
 	proxied.DisableKeepAlives, proxied.ForceAttemptHTTP2 = true, false
