@@ -19,6 +19,9 @@ func RulesText(text string) Rules {
 	return rules
 }
 
+// ComposeGroupPrefix starts the name of a Compose project's group. Only admin may join such a group.
+const ComposeGroupPrefix = "compose."
+
 // A Kind says which link leads from a sandbox to its gateway.
 type Kind string
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/lab"
 )
 
@@ -186,6 +187,9 @@ func testCompose(t *testing.T, e engine) {
 
 	agent, db := e.box(t, "shop-agent"), e.box(t, "shop-db")
 	lab.Eventually(t, "the database's answer", func() bool { return agent.sh("nc db 5432").Stdout == "rows\n" })
+	if members, err := e.Sandboxes(t.Context(), client.Filter{Group: "compose.shop"}); len(members) != 2 {
+		t.Errorf("the group has %v, %v", members, err)
+	}
 	agent.misses(t, "https://"+mirror.Name)
 	mirror.Untouched(t)
 	agent.reaches(t, api, "https://"+api.Name)
@@ -227,6 +231,19 @@ func testContainersWithoutNode(t *testing.T, e engine) {
 	stops.reaches(t, h, "http://"+h.Addr.String())
 	e.do(t, "rm", "-f", stays.name, stops.name).OK(t)
 	e.awaitNothingLeft(t)
+}
+
+func TestComposeGroupsAreForAdmin(t *testing.T) {
+	t.Parallel()
+	n := lab.Plain.Serve(t, "--proxy-listen", "127.0.0.1:0")
+	token, err := n.CreateToken(t.Context(), client.TokenRequest{Scope: client.ScopeOperate})
+	lab.Must(t, err)
+	operator := n.User.With("POSTERN_TOKEN=" + token.Token)
+	if r := operator.Run(t, "postern", "create", "--proxy", "--group", "Compose.shop"); !strings.Contains(r.Stderr, "only admin") {
+		t.Error(r)
+	}
+	operator.Run(t, "postern", "create", "--proxy", "--group", "shop").OK(t)
+	n.CLI("create", "--proxy", "--group", "compose.shop").OK(t)
 }
 
 // Docker 28 and later add their network after the hooks have run. This plays that engine's part.

@@ -2,6 +2,7 @@ package node
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/policy"
@@ -90,6 +91,10 @@ func (c Caller) mayGrant(before, after policy.Spec) error {
 
 // mayJoin keeps a token from reaching into another project through a group.
 func (c Caller) mayJoin(g *group, name, project string) error {
+	// A token that made such a group first would have a Compose project's services join it.
+	if strings.HasPrefix(name, client.ComposeGroupPrefix) && !c.Can(client.ScopeAdmin) {
+		return fail(client.CodePermissionDenied, "only admin may join the group %s, whose name is kept for Compose", name)
+	}
 	if c.Can(client.ScopeAdmin) || g.projects[project] == len(g.all) {
 		return nil
 	}

@@ -77,6 +77,9 @@ func newPlan(id string, b *bundle) (*plan, error) {
 	b.Mounts = mounts
 	dir := dockerDir(id, mounts)
 	name, composeProject, service := identify(dir)
+	if choice.Group == "" && composeProject != "" {
+		choice.Group = client.ComposeGroupPrefix + composeProject
+	}
 	dir = cmp.Or(dir, b.dir) // Podman's bundle is itself the directory that lasts
 	k, err := readKept(dir, choice.Own)
 	if err != nil {
@@ -84,7 +87,7 @@ func newPlan(id string, b *bundle) (*plan, error) {
 	}
 	p := new(plan)
 	p.Request = client.CreateRequest{
-		Name: cmp.Or(choice.Name, name, id[:min(len(id), shortID)]), Project: choice.Project, Group: cmp.Or(choice.Group, composeProject),
+		Name: cmp.Or(choice.Name, name, id[:min(len(id), shortID)]), Project: choice.Project, Group: choice.Group,
 		Labels: map[string]string{containerLabel: id, dirLabel: dir}, Env: k.Env, Offline: k.Offline, Given: client.Given{Network: k.Network},
 	}
 	// Compose allows names that no peer can have. Such a service still starts.
