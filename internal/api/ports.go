@@ -86,7 +86,8 @@ func splice(ctx context.Context, socket *websocket.Conn, inside net.Conn, ended 
 	select {
 	case err := <-sent:
 		if err == nil {
-			_ = outside.Close()
+			// Closing outside would cancel its read, which can drop the connection before the close frame.
+			_ = socket.Close(websocket.StatusNormalClosure, "")
 		}
 	case <-received:
 	case <-ended:
