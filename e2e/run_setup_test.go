@@ -112,7 +112,8 @@ func TestResolvConfInEveryForm(t *testing.T) {
 		} {
 			etc := lab.TempDir(t)
 			lab.Must(t, create(filepath.Join(etc, "resolv.conf")))
-			script := `state() { cat /proc/self/mountinfo /etc/resolv.conf; ls -l /etc; }; before=$(state)
+			// Other tests' mounts were copied into this namespace too, and vanish as those end.
+			script := `state() { grep -e ' /etc' -e ' /run ' -e resolv /proc/self/mountinfo; cat /etc/resolv.conf; ls -l /etc; }; before=$(state)
 				postern run --allow ` + h.Name + ` -- sh -c 'cat /etc/resolv.conf; getent ahostsv4 www; echo >> /etc/resolv.conf'
 				[ "$before" = "$(state)" ]`
 			got := u.In(node).Run(t, afterMounts(u, "mount --bind "+etc+" /etc", "sh", "-c", script)...).OK(t)
