@@ -27,11 +27,10 @@ type Relay struct {
 	pipes pipePool
 }
 
-// New starts a loop for every second processor, which leaves room for inspection and for the
-// sandboxes themselves.
+// New starts a loop for each processor: a new connection is mostly kernel time, spent on its loop's thread.
 func New() (*Relay, error) {
 	r := &Relay{}
-	for range min(max(runtime.GOMAXPROCS(0)/2, 1), maxLoops) {
+	for range min(runtime.GOMAXPROCS(0), maxLoops) {
 		l, err := newLoop()
 		if err != nil {
 			r.Close()
