@@ -32,10 +32,6 @@ linters:
   exclusions:
     presets:
       - std-error-handling
-    rules:
-      # The linter does not know that go:wasmexport makes a function used.
-      - path: ^policy/wasm/
-        linters: [unused]
     paths:
       - node_modules
 

@@ -1,6 +1,8 @@
 PREFIX ?= /usr/local
 # Tools that .ci/install fetches live here, outside go.mod.
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
+# A cache shared between checkouts replays findings under another checkout's paths.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 # Tests of Docker, sshd and chown need the machine's root. All traffic stays in the lab.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env "PATH=$(PATH)"
 FUZZTIME ?= 10s
@@ -33,10 +35,11 @@ test-worker: $(TYPESCRIPT)/node_modules
 	cd $(TYPESCRIPT) && npm run build && npm run test:worker
 
 # The build flags are those of the tests, so that each package is compiled once for both.
+# "unused" does not know that go:wasmexport uses a function.
 lint: tools $(TYPESCRIPT)/node_modules
 	go vet -race ./...
 	GOFLAGS="$$(go env GOFLAGS) -race" golangci-lint run ./...
-	GOFLAGS="$$(go env GOFLAGS) -trimpath" GOOS=wasip1 GOARCH=wasm golangci-lint run ./policy/wasm
+	GOFLAGS="$$(go env GOFLAGS) -trimpath" GOOS=wasip1 GOARCH=wasm golangci-lint run --disable unused ./policy/wasm
 	cd $(TYPESCRIPT) && npm run lint
 	cd sdk/python && PATH=$(CURDIR)/.tools/python/bin:$$PATH sh -ec 'ruff check; ruff format --check; mypy'
 	shellcheck packaging/build packaging/after-install packaging/before-remove .ci/run .ci/install .ci/fuzz
