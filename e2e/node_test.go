@@ -145,6 +145,23 @@ func TestGroupMembersReachEachOtherByName(t *testing.T) {
 	wantCut(t, stream)
 }
 
+func TestATokenThatTakesAGroupsNameFirstReachesNoOtherProject(t *testing.T) {
+	t.Parallel()
+	n := lab.Root.Serve(t)
+	n.CLI("project", "set", "web").OK(t)
+	holder := n.User.With("POSTERN_TOKEN=" + n.CLI("token", "create", "--scope", "sandbox.operate", "--project", "web").OK(t))
+	holder.Run(t, "postern", "create", "early", "--group", "task").OK(t)
+	n.Postern.Kill()
+	n.Start()
+	wantOutput(t, n.CLI("create", "db", "--group", "task"), 1, "closed to other projects", "early")
+
+	accepted := echoIn(t, n.Box("db", "--group", "other"), "127.0.0.1:5432")
+	if reaches(n.Enter("early"), "db:5432") || accepted.Load() != 0 {
+		t.Error("the token's sandbox reaches admin's")
+	}
+	liveStream(t, n.Box("agent", "--group", "other", "--project", "web"), "db:5432")
+}
+
 func TestTCPNeedsATokenAndTLS(t *testing.T) {
 	t.Parallel()
 	address := lab.Node.Addr.String() + ":0"

@@ -209,11 +209,26 @@ func TestOnlyAdminJoinsAnotherProjectsGroup(t *testing.T) {
 	f.ok(other, "POST /v1/sandboxes", `{"name":"outsider"}`)
 	f.refused(client.CodePermissionDenied, other, "POST /v1/sandboxes", `{"group":"task"}`)
 	f.refused(client.CodePermissionDenied, other, "POST /v1/sandboxes/outsider/fork", `{"group":"Task"}`)
-	f.ok(f.token(admin, ""), "POST /v1/sandboxes", `{"name":"linked","project":"other","group":"task"}`)
-	for _, name := range []string{"agent", "db", "linked"} {
+	for _, name := range []string{"agent", "db"} {
 		lab.Must(t, f.Remove(t.Context(), name))
 	}
 	f.ok(other, "POST /v1/sandboxes", `{"group":"task"}`) // the group went with its last sandbox
+}
+
+func TestAGroupSpansProjectsOnlyIfAdminMadeEveryMember(t *testing.T) {
+	f := newFixture(t)
+	root, web := f.token(admin, ""), f.token(operate, "web")
+	const linked = `{"project":"other","group":"task"}`
+	f.ok(root, "POST /v1/sandboxes", `{"name":"agent","project":"web","group":"task"}`)
+	for _, token := range []string{web, f.token(operate, "")} {
+		f.ok(token, "POST /v1/sandboxes/agent/fork", `{"name":"late","group":"task"}`)
+		f.refused(client.CodeConflict, root, "POST /v1/sandboxes", linked)
+		f.refused(client.CodeConflict, root, "POST /v1/sandboxes", `{"group":"task"}`)
+		f.ok(root, "POST /v1/sandboxes", `{"project":"web","group":"task"}`)
+		lab.Must(t, f.Remove(t.Context(), "late"))
+	}
+	f.ok(root, "POST /v1/sandboxes", linked)
+	f.refused(client.CodePermissionDenied, web, "POST /v1/sandboxes", `{"group":"task"}`)
 }
 
 func TestRevokingATokenEndsItsStreams(t *testing.T) {

@@ -89,16 +89,24 @@ func (c Caller) mayGrant(before, after policy.Spec) error {
 	return nil
 }
 
-// mayJoin keeps a token from reaching into another project through a group.
-func (c Caller) mayJoin(g *group, name, project string) error {
-	// A token that made such a group first would have a Compose project's services join it.
-	if strings.HasPrefix(name, client.ComposeGroupPrefix) && !c.Can(client.ScopeAdmin) {
-		return fail(client.CodePermissionDenied, "only admin may join the group %s, whose name is kept for Compose", name)
+// mayJoin lets a group span projects only if admin made every member. Else a token could reach into
+// another project by joining its group, or by taking the group's name first and waiting.
+func (c Caller) mayJoin(members []*sandbox, r *record) error {
+	// A token that took such a name first would keep a Compose project from starting.
+	if strings.HasPrefix(r.Group, client.ComposeGroupPrefix) && !c.Can(client.ScopeAdmin) {
+		return fail(client.CodePermissionDenied, "only admin may join the group %s, whose name is kept for Compose", r.Group)
 	}
-	if c.Can(client.ScopeAdmin) || g.projects[project] == len(g.all) {
+	if !slices.ContainsFunc(members, func(s *sandbox) bool { return s.project != r.Project }) {
 		return nil
 	}
-	return fail(client.CodePermissionDenied, "only admin may join the group %s, which has another project's sandboxes", name)
+	if r.Delegated {
+		return fail(client.CodePermissionDenied, "only admin may join the group %s, which has another project's sandboxes", r.Group)
+	}
+	if i := slices.IndexFunc(members, func(s *sandbox) bool { return s.delegated }); i >= 0 {
+		return hinted(fail(client.CodeConflict, "the group %s is closed to other projects: a token that is not admin put %s in it", r.Group, members[i].name),
+			"choose another group, or have admin make all its sandboxes")
+	}
+	return nil
 }
 
 // mayListen keeps a token from having a root node listen where only root could.

@@ -12,8 +12,7 @@ import (
 // A group is sandboxes that reach each other by name. It lasts as long as it has one.
 // Node.mu guards it.
 type group struct {
-	all      []*sandbox
-	projects map[string]int // how many members each has
+	all []*sandbox
 	// members may hold several for an alias, as for the replicas of a service. The oldest answers.
 	members map[policy.Name][]*sandbox
 }
@@ -43,7 +42,7 @@ func (n *Node) claim(c Caller, r *record) (*sandbox, error) {
 	case n.sandboxes[r.Name] != nil:
 		return nil, fail(client.CodeConflict, "a sandbox named %s exists already", r.Name)
 	}
-	s := &sandbox{name: r.Name, project: r.Project, ended: make(chan struct{})}
+	s := &sandbox{name: r.Name, project: r.Project, delegated: r.Delegated, ended: make(chan struct{})}
 	if r.Group != "" {
 		if err := n.join(c, s, r); err != nil {
 			return nil, err
@@ -61,13 +60,12 @@ func loneOnly() error {
 func (n *Node) join(c Caller, s *sandbox, r *record) error {
 	g := n.groups[r.Group]
 	if g == nil {
-		g = &group{projects: map[string]int{}, members: map[policy.Name][]*sandbox{}}
+		g = &group{members: map[policy.Name][]*sandbox{}}
 	}
-	if err := c.mayJoin(g, r.Group, r.Project); err != nil {
+	if err := c.mayJoin(g.all, r); err != nil {
 		return err
 	}
 	g.all = append(g.all, s)
-	g.projects[r.Project]++
 	for _, name := range r.peerNames() {
 		g.members[name] = append(g.members[name], s)
 	}
@@ -84,7 +82,6 @@ func (n *Node) release(s *sandbox, r *record) {
 	if g == nil {
 		return
 	}
-	g.projects[r.Project]--
 	leaving := func(member *sandbox) bool { return member == s }
 	for _, name := range r.peerNames() {
 		if g.members[name] = slices.DeleteFunc(g.members[name], leaving); len(g.members[name]) == 0 {
