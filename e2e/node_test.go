@@ -180,6 +180,26 @@ func TestTCPNeedsATokenAndTLS(t *testing.T) {
 	wantOutput(t, n.CLI("serve"), 1, "in use by another node")
 }
 
+func TestANodesOwnStateDirectoryIsHiddenFromLoneRuns(t *testing.T) {
+	eachUser(t, func(t *testing.T, u lab.User) {
+		parent := lab.TempDir(t)
+		lab.Must(t, u.Own(parent))
+		state := parent + "/above/state"
+		n := u.Serve(t, "--state", state)
+		n.Postern.Stop()
+		list := "ls " + state + "; "
+		wantOutput(t, n.User.Run(t, "sh", "-c", list), 0, "key", "records.db")
+		script := list + "exec 2>/dev/null; rm -rf $XDG_STATE_HOME/postern/*; mv " + parent + "/above " + parent + "/moved && echo moved; true"
+		for range 2 { // the first must not uncover it for the second
+			if got := n.User.Run(t, runShell(script)...).OK(t); got != "" {
+				t.Errorf("inside: %q", got)
+			}
+		}
+		lab.Must(t, os.Remove(state+"/records.db"))
+		wantOutput(t, n.User.Run(t, runShell(list)...), 0, "events")
+	})
+}
+
 func TestEventsArePagedAndFiltered(t *testing.T) {
 	t.Parallel()
 	n := lab.Root.Serve(t)

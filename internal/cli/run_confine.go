@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/jail"
+	"github.com/postern-sh/postern/internal/statedir"
 	"github.com/postern-sh/postern/internal/trust"
 )
 
@@ -96,6 +97,7 @@ func ownDirs() ([]string, error) {
 	if uid == "0" {
 		dirs = append(dirs, "/var/lib/postern")
 	}
+	dirs = append(dirs, statedir.Noted(dirs)...)
 	slices.Sort(dirs)
 	return slices.Compact(dirs), nil
 }

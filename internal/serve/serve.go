@@ -17,6 +17,7 @@ import (
 	"github.com/postern-sh/postern/internal/event"
 	"github.com/postern-sh/postern/internal/node"
 	"github.com/postern-sh/postern/internal/portal"
+	"github.com/postern-sh/postern/internal/statedir"
 	"github.com/postern-sh/postern/internal/store"
 	"github.com/postern-sh/postern/internal/web"
 	"github.com/postern-sh/postern/policy"
@@ -103,11 +104,14 @@ func (d *daemon) openState(opts *node.Options) error {
 	if err := os.MkdirAll(d.StateDir, 0o700); err != nil {
 		return err
 	}
-	records, err := store.OpenBolt(filepath.Join(d.StateDir, "records.db"))
+	records, err := store.OpenBolt(filepath.Join(d.StateDir, statedir.Records))
 	if err != nil {
 		return err
 	}
 	d.closers = append(d.closers, records.Close)
+	if err := statedir.Note(d.StateDir); err != nil { // then this user's runs have nowhere to start from either
+		d.Log.Warn("cannot tell lone runs to hide the state directory", "cause", err)
+	}
 	opts.Local, opts.Shared = records, records
 	warn := func(err error) { d.Log.Warn("events are not being stored", "cause", err) }
 	if opts.Events, err = event.Open(event.Options{Dir: filepath.Join(d.StateDir, "events"), Warn: warn}); err != nil {
