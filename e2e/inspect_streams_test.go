@@ -31,8 +31,7 @@ func withSecretFor(t *testing.T, host string, flags ...string) *lab.Sandbox {
 func TestServerSentEventsAreNotBuffered(t *testing.T) {
 	t.Parallel()
 	read := make(chan bool)
-	// The second ends like the start of the secret.
-	events := []string{"", "data: one\n\n", "data: " + secretValue[:10], "\n\n"}
+	events := []string{"", "data: one\n\n", "data: " + secretValue[:30] + "\n\n", `data: {"a":1}`, "\n\n"}
 	h := lab.NewHost(t).Web(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		for _, e := range events {
@@ -151,7 +150,7 @@ func TestGRPCKeepsStatusAndStreams(t *testing.T) {
 		go func() { _ = server.Serve(l) }()
 	}
 	policy := fmt.Sprintf("allow: [{host: %s, requests: [POST /grpc.health.v1.Health/Check, POST /grpc.health.v1.Health/Watch]}]", h.Name)
-	s := lab.Plain.Sandbox(t, "--policy", lab.File(t, "policy.yaml", policy))
+	s := withSecretFor(t, h.Name, "--policy", lab.File(t, "policy.yaml", policy))
 	dial := grpc.WithContextDialer(func(ctx context.Context, to string) (net.Conn, error) { return s.DialContext(ctx, "tcp", to) })
 	for port, creds := range map[uint16]credentials.TransportCredentials{80: insecure.NewCredentials(), 443: credentials.NewTLS(s.TLSConfig(h.Name))} {
 		conn, err := grpc.NewClient("passthrough:///"+h.NamePort(port), dial, grpc.WithTransportCredentials(creds))

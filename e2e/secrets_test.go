@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -143,7 +144,7 @@ func TestResponseThatHoldsTheSecretIsCutOff(t *testing.T) {
 			return fmt.Sprint(resp.Header, resp.Trailer, string(body)), err == nil && resp.StatusCode == http.StatusOK
 		}
 		for _, path := range echoPaths {
-			if seen, ok := fetch(path, s.Getenv("API_KEY")); ok || strings.Contains(seen, secretValue[:len(secretValue)/2+1]) {
+			if seen, ok := fetch(path, s.Getenv("API_KEY")); ok || strings.Contains(seen, secretValue[:4]) {
 				t.Errorf("%s got %.500s", path, seen)
 			}
 			if seen, ok := fetch(path, "harmless"); !ok && path != "/br" && path != "/malformed" {
@@ -154,6 +155,38 @@ func TestResponseThatHoldsTheSecretIsCutOff(t *testing.T) {
 	if got := lastRequest(t, h).Header.Get("Accept-Encoding"); got != "identity" {
 		t.Errorf("the origin was offered %q", got)
 	}
+}
+
+// The origin sends the rest of the value only once the client has read what came with its start.
+func TestASplitValueShowsNoneOfItsBytes(t *testing.T) {
+	t.Parallel()
+	const before = "bad key "
+	read := make(chan bool)
+	h := lab.NewHost(t).Web(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		at, _ := strconv.Atoi(r.URL.RawQuery)
+		fmt.Fprint(w, before, r.Header.Get("X-Key")[:at])
+		w.(http.Flusher).Flush()
+		<-read
+		fmt.Fprint(w, r.Header.Get("X-Key")[at:])
+	}))
+	s := withSecretFor(t, h.Name)
+	key := s.Getenv("API_KEY")
+	eachWay(t, tlsWays, func(t *testing.T, w httpWay) {
+		client := w.client(t, s)
+		for at := range secretValue {
+			req, _ := http.NewRequest(http.MethodGet, w.url(h.Name, "/?"+strconv.Itoa(at)), nil)
+			req.Header.Set("X-Key", key)
+			resp, err := client.Do(req)
+			lab.Must(t, err)
+			_, err = io.ReadFull(resp.Body, make([]byte, len(before)))
+			read <- true
+			lab.Must(t, err)
+			if rest, err := io.ReadAll(resp.Body); len(rest) > 0 || err == nil {
+				t.Errorf("split at %d, got %q and %v", at, rest, err)
+			}
+			resp.Body.Close()
+		}
+	})
 }
 
 // searchSandbox prints the environment, what /proc shows of every process, and every file in the

@@ -5,7 +5,6 @@ import (
 	"compress/zlib"
 	"encoding/base64"
 	"encoding/json"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -19,6 +18,9 @@ func (e *leakError) Error() string { return "the response was cut off: " + e.rea
 
 var errUnreadable = &leakError{"it is encoded in a way that cannot be checked for secrets"}
 
+// minReach covers every spelling of the usual keys.
+const minReach = 256
+
 // A needle is one spelling of a secret's value.
 type needle struct{ env, text string }
 
@@ -27,20 +29,33 @@ func (n needle) found() error { return &leakError{"it holds the value of the sec
 // A guard keeps secrets out of a response. A nil guard lets everything through.
 type guard struct {
 	needles []needle
-	longest int
+	// reach is at least the length of every needle. A sandbox can measure it, so it is rounded up.
+	reach int
+	// ends tells the bytes that end a word, and so are in no needle. A sandbox can learn which of
+	// two fixed tests it is, and nothing else about the values.
+	ends func(byte) bool
 }
 
 func newGuard(secrets []Secret) *guard {
-	g := &guard{}
+	g := &guard{reach: minReach, ends: endsWord}
 	for _, s := range secrets {
 		for _, text := range spellings(s.value()) {
 			if n := (needle{s.Env, text}); text != "" && !slices.Contains(g.needles, n) {
-				g.needles = append(g.needles, n)
-				g.longest = max(g.longest, len(text))
+				g.add(n)
 			}
 		}
 	}
 	return g
+}
+
+func (g *guard) add(n needle) {
+	g.needles = append(g.needles, n)
+	for g.reach < len(n.text) {
+		g.reach *= 2
+	}
+	if slices.ContainsFunc([]byte(n.text), endsWord) {
+		g.ends = endsLine
+	}
 }
 
 // spellings lists the forms in which a value is sent, and those that it takes when quoted in JSON.
@@ -85,18 +100,16 @@ func (g *guard) protect(r *response, req *http.Request) error {
 			return err
 		}
 	}
-	if r.StatusCode == http.StatusSwitchingProtocols {
-		frames := &frameScanner{data: scanner{guard: g}, raw: scanner{guard: g}}
-		r.body = &scannedReader{source: r.body, scan: frames.scan, atEnd: func() error { return nil }}
-		return nil
-	}
 	if r.hasBody(req) && r.ContentLength != 0 {
 		if err := decompress(r); err != nil {
 			return err
 		}
 	}
-	body := &scanner{guard: g}
-	r.body = &scannedReader{source: r.body, scan: body.scan, atEnd: func() error { return g.checkHeader(r.Trailer) }}
+	scan := (&scanner{guard: g}).scan
+	if parse := framingOf(r.Response); parse != nil {
+		scan = (&frameScanner{parse: parse, data: scanner{guard: g}, raw: scanner{guard: g}}).scan
+	}
+	r.body = &scannedReader{source: r.body, scan: scan, atEnd: func() error { return g.checkHeader(r.Trailer) }}
 	return nil
 }
 
@@ -114,9 +127,7 @@ func decompress(r *response) error {
 	case "gzip", "x-gzip":
 		r.body, err = gzip.NewReader(r.body)
 	case "deflate":
-		var inflated io.Reader
-		inflated, err = zlib.NewReader(r.body)
-		r.body = inflated
+		r.body, err = zlib.NewReader(r.body)
 	default:
 		return errUnreadable
 	}

@@ -3,7 +3,7 @@
 // A request takes one path, whichever protocol brought it:
 //
 //	read (http1.go, http2.go) → find its target (target.go) → judge (exchange.go) →
-//	add secrets (secrets.go) → send (origin.go, pool.go) → scan the response (scan.go) → reply
+//	add secrets (secrets.go) → send (origins.go, pool.go) → scan the response (guard.go) → reply
 //
 // Every message is parsed and written anew, so the origin sees what was judged and nothing else.
 package inspect

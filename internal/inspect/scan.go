@@ -2,100 +2,103 @@ package inspect
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"strings"
 )
 
-const (
-	// minSuspect is the shortest start of a value that is ever held back.
-	minSuspect = 8
-	// maxHeld bounds what waits behind a suspect piece of a stream.
-	maxHeld = 1 << 20
-)
+// No byte of a value may pass before the rest of it has been seen, so the end of a stream waits if
+// it could be the start of one. What waits is the last, unfinished word, whatever its letters are.
+// To hold back only a true start of the value would let a sandbox that can choose a stream's last
+// bytes guess the value letter by letter, by watching for the stall. Nor does a timer let a word go:
+// an origin or the network can pause anywhere.
+
+// endsWord reports whether b is a byte that keys seldom hold, and that messages end in.
+func endsWord(b byte) bool {
+	return b <= ' ' || b >= 0x7f || strings.IndexByte("\"'`,;()<>[]{}", b) >= 0
+}
+
+// endsLine reports whether b is a byte that no value holds, since a header cannot.
+func endsLine(b byte) bool { return b < ' ' && b != '\t' || b == 0x7f }
 
 // A scanner looks for a guard's needles in a stream that comes in pieces.
 type scanner struct {
 	*guard
-	// tail is the end of the stream so far: too short for the longest needle.
+	// tail is the end of the stream so far, of at most the guard's reach.
 	tail []byte
 }
 
-// scan takes the next piece. It fails if a needle ends in it, and reports as suspect a stream that
-// now ends in more than half of one.
-//
-// Holding back any shorter start would stall honest streams, and would let a sandbox that can
-// choose a stream's last bytes guess a value letter by letter, by watching for the stall.
-func (s *scanner) scan(piece []byte) (suspect bool, err error) {
-	keep := max(s.longest-1, 0)
-	s.tail = append(s.tail, piece[:min(len(piece), keep)]...)
+// search takes the next piece, and fails if a needle ends in it.
+func (s *scanner) search(piece []byte) error {
+	s.tail = append(s.tail, piece[:min(len(piece), s.reach)]...)
 	for _, n := range s.needles {
 		if text := []byte(n.text); bytes.Contains(s.tail, text) || bytes.Contains(piece, text) {
-			return false, n.found()
+			return n.found()
 		}
 	}
-	if len(piece) > keep {
-		s.tail = append(s.tail[:0], piece[len(piece)-keep:]...)
-	} else if extra := len(s.tail) - keep; extra > 0 {
+	if len(piece) > s.reach {
+		s.tail = append(s.tail[:0], piece[len(piece)-s.reach:]...)
+	} else if extra := len(s.tail) - s.reach; extra > 0 {
 		s.tail = append(s.tail[:0], s.tail[extra:]...)
 	}
-	return s.suspect(), nil
+	return nil
 }
 
-func (s *scanner) suspect() bool {
-	for _, n := range s.needles {
-		for length := max(len(n.text)/2+1, minSuspect); length < len(n.text) && length <= len(s.tail); length++ {
-			if end := s.tail[len(s.tail)-length:]; end[0] == n.text[0] && strings.HasPrefix(n.text, string(end)) {
-				return true
-			}
-		}
+// unfinished returns the length of the word that the stream ends in, up to the guard's reach.
+func (s *scanner) unfinished() (n int) {
+	for n < len(s.tail) && !s.ends(s.tail[len(s.tail)-1-n]) {
+		n++
 	}
-	return false
+	return n
 }
 
-// A scannedReader passes a stream on as it comes, but for a suspect piece, which waits for the next.
+func (s *scanner) scan(piece []byte, last bool) (hold int, err error) {
+	if err := s.search(piece); err != nil || last {
+		return 0, err
+	}
+	return s.unfinished(), nil
+}
+
+// A scannedReader passes a stream on as it comes, but for the end that has to wait.
 type scannedReader struct {
 	source io.Reader
-	scan   func([]byte) (suspect bool, err error)
+	// scan takes the next piece, and says how many bytes at the end of the stream so far must wait.
+	scan func(piece []byte, last bool) (hold int, err error)
 	// atEnd is the last check, made before the end of the stream is let through.
 	atEnd func() error
-	held  bytes.Buffer
+	// queue holds what was scanned and not yet passed on. Its last hold bytes wait.
+	queue bytes.Buffer
+	hold  int
 	err   error
 }
 
+// Read returns no bytes if all that came must wait, so that the caller can flush the head.
 func (r *scannedReader) Read(p []byte) (int, error) {
-	if r.held.Len() > 0 {
-		return r.held.Read(p)
-	}
-	for r.err == nil {
-		n, suspect := r.next(p)
-		switch {
-		case r.err != nil && !errors.Is(r.err, io.EOF):
-			r.held.Reset()
-		case !suspect && r.held.Len() == 0:
+	if r.queue.Len() == r.hold && r.err == nil {
+		n := r.next(p[:min(len(p), copyBufferSize)])
+		if r.queue.Len() == 0 && r.hold == 0 {
 			return n, r.err
-		default:
-			r.held.Write(p[:n])
-			if !suspect {
-				return r.held.Read(p)
-			}
 		}
+		r.queue.Write(p[:n])
 	}
-	return 0, r.err
+	n := copy(p, r.queue.Next(min(len(p), r.queue.Len()-r.hold)))
+	if r.queue.Len() > r.hold {
+		return n, nil
+	}
+	return n, r.err
 }
 
-// next reads and scans one piece, and sets r.err if it is the last.
-func (r *scannedReader) next(p []byte) (n int, suspect bool) {
-	n, r.err = r.source.Read(p)
-	suspect, err := r.scan(p[:n])
-	if err == nil && errors.Is(r.err, io.EOF) {
-		suspect, err = false, r.atEnd()
-	}
-	if err == nil && suspect && r.held.Len() > maxHeld {
-		err = &leakError{"it keeps repeating most of a secret's value"}
+// next reads and scans one piece. If the stream fails, that piece is dropped, and what waits stays.
+func (r *scannedReader) next(p []byte) int {
+	n, readErr := r.source.Read(p)
+	last := readErr == io.EOF
+	hold, err := r.scan(p[:n], last)
+	if err == nil && last {
+		err = r.atEnd()
 	}
 	if err != nil {
 		r.err = err
+		return 0
 	}
-	return n, suspect
+	r.hold, r.err = min(hold, r.queue.Len()+n), readErr
+	return n
 }

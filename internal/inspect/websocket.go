@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"encoding/binary"
 	"io"
 	"net"
 	"net/http"
@@ -54,56 +53,4 @@ func (x *exchange) relayWebSocket(r *response) error {
 
 func relay(dst net.Conn, src io.Reader) error {
 	return stream(dst, src, func() error { return nil })
-}
-
-// A frameScanner scans what a WebSocket server sends (RFC 6455, 5.2). It joins the payloads of data
-// frames, since a value may be split between fragments.
-type frameScanner struct {
-	// raw sees every byte, and so covers control frames.
-	data, raw scanner
-	head      []byte
-	// remaining counts the payload bytes still to come in this frame.
-	remaining uint64
-	control   bool
-}
-
-func (f *frameScanner) scan(piece []byte) (suspect bool, err error) {
-	suspect, err = f.raw.scan(piece)
-	for err == nil && len(piece) > 0 {
-		if f.remaining == 0 {
-			err = f.addToHead(piece[0])
-			piece = piece[1:]
-			continue
-		}
-		n := min(f.remaining, uint64(len(piece)))
-		if !f.control {
-			_, err = f.data.scan(piece[:n])
-		}
-		piece, f.remaining = piece[n:], f.remaining-n
-	}
-	return suspect || f.data.suspect(), err
-}
-
-func (f *frameScanner) addToHead(b byte) error {
-	const (
-		extensionBits, controlBit, maskBit = 0x70, 0x08, 0x80
-		length16, length64                 = 126, 127
-	)
-	f.head = append(f.head, b)
-	switch h := f.head; {
-	case len(h) < 2:
-		return nil
-	case h[0]&extensionBits != 0, h[1]&maskBit != 0:
-		return errUnreadable
-	case h[1] < length16:
-		f.remaining = uint64(h[1])
-	case h[1] == length16 && len(h) == 4:
-		f.remaining = uint64(binary.BigEndian.Uint16(h[2:]))
-	case h[1] == length64 && len(h) == 10:
-		f.remaining = binary.BigEndian.Uint64(h[2:])
-	default:
-		return nil
-	}
-	f.control, f.head = f.head[0]&controlBit != 0, f.head[:0]
-	return nil
 }
