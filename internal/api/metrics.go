@@ -1,45 +1,44 @@
 package api
 
 import (
+	"io"
 	"net/http"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/VictoriaMetrics/metrics"
 
 	"github.com/postern-sh/postern/internal/node"
 )
 
 // metrics serves figures of the whole node. None has a label for a sandbox or a host, of which
-// there is no end.
+// there is no end. Prometheus's own client library would add a millisecond to every run.
 func (a *routes) metrics() http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	metrics.ExposeMetadata(true)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		stats, err := a.node.Stats(CallerFrom(r.Context()))
 		if err != nil {
 			WriteError(w, err)
 			return
 		}
-		now := prometheus.NewRegistry()
-		now.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collect(stats, out) }))
-		promhttp.HandlerFor(prometheus.Gatherers{registry, now}, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+		writeStats(w, stats)
+		metrics.WriteProcessMetrics(w)
+		metrics.WriteFDMetrics(w)
 	})
 }
 
-func collect(stats node.Stats, out chan<- prometheus.Metric) {
-	emit := func(kind prometheus.ValueType, name, help string, value int64, labels prometheus.Labels) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("postern_"+name, help, nil, labels), kind, float64(value))
-	}
+func writeStats(w io.Writer, stats node.Stats) {
+	set := metrics.NewSet()
+	gauge := func(name string, value int64) { set.NewGauge("postern_"+name, nil).Set(float64(value)) }
+	counter := func(name string, value int64) { set.NewCounter("postern_" + name).AddInt64(value) }
 	for state, count := range stats.Sandboxes {
-		emit(prometheus.GaugeValue, "sandboxes", "Sandboxes on this node.", count, prometheus.Labels{"state": state})
+		gauge(`sandboxes{state="`+state+`"}`, count)
 	}
-	for verdict, count := range map[string]int64{"allowed": stats.Allowed, "refused": stats.Refused} {
-		emit(prometheus.CounterValue, "events_total", "Events recorded.", count, prometheus.Labels{"verdict": verdict})
-	}
-	emit(prometheus.GaugeValue, "connections", "TCP connections open.", stats.Connections, nil)
-	emit(prometheus.GaugeValue, "flows", "UDP and ping flows open.", stats.Flows, nil)
-	emit(prometheus.CounterValue, "sent_bytes_total", "Bytes from sandboxes, counted when a connection or request ends.", stats.Sent, nil)
-	emit(prometheus.CounterValue, "received_bytes_total", "Bytes to sandboxes, counted when a connection or request ends.", stats.Received, nil)
-	emit(prometheus.CounterValue, "events_dropped_total", "Events that the log had no room for.", stats.Dropped, nil)
+	gauge("connections", stats.Connections)
+	gauge("flows", stats.Flows)
+	counter(`events_total{verdict="allowed"}`, stats.Allowed)
+	counter(`events_total{verdict="refused"}`, stats.Refused)
+	counter("events_dropped_total", stats.Dropped)
+	counter("sent_bytes_total", stats.Sent)
+	counter("received_bytes_total", stats.Received)
+	set.WritePrometheus(w)
 }
