@@ -15,6 +15,7 @@ import (
 // inspect hands the client to the inspector, which asks the gateway again for every request.
 func (f *flow) inspect(first []byte, s inspect.Session) {
 	s.Gate, s.Port, s.Aimed = &gate{flow: f, proxy: s.Proxy}, f.query.port, f.query.aimed
+	s.Budget = &f.g.budget
 	if f.pinned {
 		s.Name = policy.Host{Name: f.query.target}
 	}

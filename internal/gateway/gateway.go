@@ -58,6 +58,7 @@ type Gateway struct {
 	tcp, udp, rawUDP, icmp *relay.Socket
 
 	book      book
+	budget    inspect.Budget
 	refusals  refusalLog
 	lookups   singleflight.Group
 	lookupCap *rate.Limiter

@@ -85,7 +85,7 @@ func (x *exchange) send(w *bufferedResponse) {
 	length := int64(w.body.Len())
 	r := &response{
 		Response: &http.Response{StatusCode: cmp.Or(w.status, http.StatusOK), Header: w.header, ContentLength: length},
-		body:     &w.body, ready: true,
+		body:     &w.body, ready: true, tab: &x.tab,
 	}
 	if r.StatusCode != http.StatusNoContent {
 		setLength(r.Header, length)

@@ -41,6 +41,8 @@ type response struct {
 	origin *originConn
 	// finish lets go of the origin's connection.
 	finish func()
+	// tab lends a larger buffer for the body.
+	tab *tab
 }
 
 func (r *response) hasBody(req *http.Request) bool {
@@ -57,6 +59,9 @@ type exchange struct {
 	// header is what the origin gets. It starts as the request's own map.
 	header    http.Header
 	webSocket bool
+	tab       tab
+	// narrow says that the response gets the small HTTP/2 window.
+	narrow bool
 
 	admission Admission
 	// guard is set where the response could hold a secret.
@@ -67,18 +72,21 @@ type exchange struct {
 }
 
 func newExchange(c *client, req *http.Request, reply replier) *exchange {
-	x := &exchange{client: c, req: req, reply: reply, header: req.Header}
-	x.target = target{host: c.Name, port: c.Port, tls: c.TLS}
-	if x.host == (policy.Host{}) && !c.Proxy {
-		x.host.Addr = c.Aimed
-	}
+	x := &exchange{client: c, req: req, reply: reply, header: req.Header, tab: tab{budget: c.Budget}}
+	x.target = target{host: c.host(), port: c.Port, tls: c.TLS}
+	x.webSocket = asksForWebSocket(req)
 	x.upload.init(req)
 	return x
 }
 
-// run judges the request, and forwards or refuses it.
+// run judges the request, and forwards or refuses it. The caller settles the tab.
 func (x *exchange) run(ctx context.Context) {
-	if p := x.aim(); p != nil {
+	p := x.aim()
+	if !x.reserve() {
+		x.overBudget()
+		return
+	}
+	if p != nil {
 		x.reject(p)
 		return
 	}
@@ -102,7 +110,6 @@ func (x *exchange) run(ctx context.Context) {
 // the verdict relied on.
 func (x *exchange) cleanHeader() {
 	h := x.header
-	x.webSocket = asksForWebSocket(x.req)
 	trailers := httpguts.HeaderValuesContainsToken(h["Te"], "trailers")
 	stripHopHeaders(h)
 	if trailers {
@@ -123,10 +130,14 @@ func (x *exchange) cleanHeader() {
 func (x *exchange) judge(ctx context.Context) {
 	judged := &policy.Request{
 		Conn: x.admission.Conn, TLS: x.tls, Method: x.req.Method, Path: x.path,
-		Query: strings.TrimPrefix(x.query, "?"), Header: x.header,
+		Query: strings.TrimPrefix(x.query, "?"), Header: x.header, Body: x.judgedBody,
 	}
-	judged.Body = func() ([]byte, error) { return x.bodyFor(*judged) }
 	verdict := x.admission.Policy.DecideRequest(*judged)
+	x.tab.give(x.upload.parsing)
+	if x.tab.refused {
+		x.overBudget()
+		return
+	}
 	x.note(verdict)
 	if !verdict.Allowed {
 		x.record(http.StatusForbidden)
@@ -149,18 +160,6 @@ func (x *exchange) judge(ctx context.Context) {
 	}
 }
 
-// bodyFor counts the request as in flight while its body is read, so that a sandbox's limit bounds
-// the bodies in memory.
-func (x *exchange) bodyFor(r policy.Request) ([]byte, error) {
-	r.Body, r.Header = nil, x.header.Clone()
-	release, ok := x.client.Gate.Hold(&r)
-	if !ok {
-		return nil, errors.New("the policy changed")
-	}
-	defer release()
-	return x.judgedBody()
-}
-
 // forward returns an error only while the client has had no final response.
 func (x *exchange) forward(ctx context.Context) error {
 	if err := x.addSecrets(); err != nil {
@@ -172,11 +171,15 @@ func (x *exchange) forward(ctx context.Context) error {
 	}
 	stripHopHeaders(r.Header)
 	delete(r.Header, "Upgrade")
-	if err := x.guard.protect(r, x.req); err != nil {
+	err = errOverBudget
+	if x.tab.take(weight(r.Header) + weight(r.Trailer)) {
+		err = x.guard.protect(r, x.req)
+	}
+	if err != nil {
 		r.finish()
 		return err
 	}
-	x.download.Reader, r.body = r.body, &x.download
+	x.download.Reader, r.body, r.tab = r.body, &x.download, &x.tab
 	if r.StatusCode == http.StatusSwitchingProtocols {
 		err = x.relayWebSocket(r)
 	} else {
@@ -217,6 +220,14 @@ func (x *exchange) refuse(v policy.Verdict) {
 	x.answer(&problem{http.StatusForbidden, policy.Refusal(x.host, x.port, v)})
 }
 
+// overBudget refuses with a reset: an answer would hold memory for as long as the client left it unread.
+func (x *exchange) overBudget() {
+	x.note(policy.Verdict{Reason: policy.ReasonLimit})
+	x.event.Error = errOverBudget.Error()
+	x.record(0)
+	x.reply.abort()
+}
+
 // reject refuses a request that cannot be judged.
 func (x *exchange) reject(p *problem) {
 	x.note(policy.Verdict{Reason: policy.ReasonBadRequest})
@@ -232,10 +243,7 @@ func (x *exchange) note(v policy.Verdict) {
 func (x *exchange) record(status int) {
 	e := x.event
 	e.Stage, e.Protocol, e.Port, e.Status = event.Request, policy.TCP.String(), x.port, status
-	if x.host != (policy.Host{}) {
-		e.Host = x.host.String()
-	}
-	e.Method, e.Path, e.Error = clip(x.req.Method), clip(x.path), clip(e.Error)
+	e.Host, e.Method, e.Path, e.Error = x.host.String(), clip(x.req.Method), clip(x.path), clip(e.Error)
 	e.Sent, e.Received = x.upload.count.Load(), x.download.count
 	x.client.Gate.Record(e)
 }

@@ -121,8 +121,8 @@ func decompress(r *response) error {
 		}
 	}
 	var err error
-	switch strings.ToLower(strings.Join(r.Header["Content-Encoding"], ",")) {
-	case "", "identity":
+	switch contentEncoding(r.Header) {
+	case "":
 		return nil
 	case "gzip", "x-gzip":
 		r.body, err = gzip.NewReader(r.body)

@@ -76,11 +76,14 @@ func (h *http1) buffered() []byte {
 }
 
 func (h *http1) serveRequest(ctx context.Context) {
-	h.in.beginHead(maxRequestHead)
+	h.in.beginHead(maxRequestHead, &h.tab)
 	req, err := http.ReadRequest(h.in.Reader)
 	err = h.in.endHead(err)
 	_ = h.conn.SetReadDeadline(time.Time{})
 	switch {
+	case errors.Is(err, errOverBudget):
+		h.last = true
+		h.overBudget()
 	case err != nil:
 		h.rejectHead(err)
 	case req.ProtoMajor != 1:
@@ -89,6 +92,7 @@ func (h *http1) serveRequest(ctx context.Context) {
 		h.tunnel(req)
 	default:
 		h.begin(req)
+		defer h.x.tab.settle()
 		h.watch.start(h)
 		h.x.run(ctx)
 		h.watch.stop()
@@ -112,21 +116,24 @@ func (h *http1) rejectHead(err error) {
 	if broken := (*net.OpError)(nil); errors.As(err, &broken) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return
 	}
-	h.begin(&http.Request{ProtoMajor: 1, ProtoMinor: 1, Close: true, Body: http.NoBody})
 	if errors.Is(err, errHeadTooLarge) {
-		h.x.reject(&problem{http.StatusRequestHeaderFieldsTooLarge, "the request's head is larger than 64 KiB"})
+		h.rejectLast("", &problem{http.StatusRequestHeaderFieldsTooLarge, "the request's head is larger than 64 KiB"})
 		return
 	}
-	h.x.reject(badRequest("the request is not valid HTTP/1.1"))
+	h.rejectLast("", badRequest("the request is not valid HTTP/1.1"))
+}
+
+// rejectLast keeps nothing of the request, for which the sandbox has not been charged.
+func (h *http1) rejectLast(method string, p *problem) {
+	h.begin(&http.Request{Method: method, ProtoMajor: 1, ProtoMinor: 1, Close: true, Body: http.NoBody})
+	h.x.reject(p)
 }
 
 func (h *http1) tunnel(req *http.Request) {
 	h.last = true
 	host, port, ok := parseAuthority(req.Host)
 	if !ok || port == 0 {
-		req.Close = true
-		h.begin(req)
-		h.x.reject(badRequest("CONNECT needs a valid host and port"))
+		h.rejectLast(http.MethodConnect, badRequest("CONNECT needs a valid host and port"))
 		return
 	}
 	h.Gate.Tunnel(h.socket.Conn, append(h.buffered(), h.socket.peeked...), host, port)
@@ -146,7 +153,7 @@ func (h *http1) interim(status int, header http.Header) error {
 }
 
 func (h *http1) respond(r *response) error {
-	m := message{header: r.Header, trailer: &r.Trailer, ready: r.ready}
+	m := message{header: r.Header, trailer: &r.Trailer, ready: r.ready, tab: r.tab}
 	modern := h.x.req.ProtoAtLeast(1, 1)
 	if r.hasBody(h.x.req) {
 		m.body = r.body

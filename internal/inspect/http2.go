@@ -12,9 +12,19 @@ import (
 	"time"
 )
 
+// A client is on this machine, so small windows and frames do not slow it.
+const (
+	// uploadWindow is how much of a connection's request bodies may wait here. One may fill half of it.
+	uploadWindow = 256 << 10
+	frameSize    = 32 << 10
+)
+
 // serveHTTP2 hands the connection to net/http's server, and returns once it has ended and its
 // requests are recorded.
 func (c *client) serveHTTP2(ctx context.Context, conn net.Conn) {
+	if !c.afford(http2Cost) {
+		return
+	}
 	_ = conn.SetReadDeadline(time.Time{})
 	listener := &oneConn{conn: conn, addr: conn.LocalAddr(), ended: make(chan struct{})}
 	var running sync.RWMutex // read-locked by each handler
@@ -30,6 +40,9 @@ func (c *client) serveHTTP2(ctx context.Context, conn net.Conn) {
 			if state == http.StateClosed {
 				close(listener.ended)
 			}
+		},
+		HTTP2: &http.HTTP2Config{
+			MaxReceiveBufferPerConnection: uploadWindow, MaxReceiveBufferPerStream: uploadWindow / 2, MaxReadFrameSize: frameSize,
 		},
 		Protocols:                    http2Only(),
 		MaxHeaderBytes:               maxRequestHead,
@@ -51,7 +64,9 @@ func http2Only() *http.Protocols {
 
 func (c *client) serveStream(w http.ResponseWriter, req *http.Request) {
 	s := &http2Stream{w: w, req: req}
-	newExchange(c, req, s).run(req.Context())
+	x := newExchange(c, req, s)
+	defer x.tab.settle()
+	x.run(req.Context())
 	if s.aborted {
 		panic(http.ErrAbortHandler) // net/http's way to reset a stream
 	}
@@ -89,7 +104,7 @@ func (s *http2Stream) respond(r *response) error {
 			return err
 		}
 	}
-	if err := stream(s.w, r.body, flush); err != nil {
+	if err := stream(s.w, r.body, flush, r.tab); err != nil {
 		return err
 	}
 	for name, values := range r.Trailer {

@@ -76,7 +76,9 @@ type Gate interface {
 // A Session says how a client connection arrived.
 type Session struct {
 	Gate Gate
-	Port uint16
+	// Budget is shared by all of the sandbox's connections.
+	Budget *Budget
+	Port   uint16
 	// Aimed is the host of a request that has no Host header.
 	Aimed netip.Addr
 	// TLS asks for termination, with a certificate for Name.
@@ -110,10 +112,14 @@ func (in *Inspector) Close() { in.origins.pool.close() }
 func (in *Inspector) Serve(ctx context.Context, conn net.Conn, peeked []byte, s Session) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c := &client{Session: s, socket: newSocket(conn, peeked), origins: in.origins, cancel: cancel}
+	c := &client{Session: s, socket: newSocket(conn, peeked), origins: in.origins, cancel: cancel, tab: tab{budget: s.Budget}}
+	defer c.tab.settle()
 	defer c.socket.Close()
 	defer context.AfterFunc(ctx, c.socket.reset)()
 
+	if !c.afford(connCost) {
+		return
+	}
 	if !s.TLS {
 		c.serveHTTP1(ctx, c.socket)
 		return
@@ -136,6 +142,35 @@ type client struct {
 	socket  *socket
 	origins *origins
 	cancel  context.CancelFunc
+	tab     tab
 	// authenticated is set once it has used a scheme that authenticates the connection.
 	authenticated atomic.Bool
+}
+
+// afford charges the connection for n bytes, or else refuses it.
+func (c *client) afford(n int) bool {
+	if !c.tab.take(n) {
+		c.overBudget()
+		return false
+	}
+	return true
+}
+
+func (c *client) overBudget() {
+	c.report(event.Event{Reason: string(policy.ReasonLimit), Error: errOverBudget.Error()})
+	c.socket.reset()
+}
+
+// report records what ended the connection outside any request.
+func (c *client) report(e event.Event) {
+	e.Stage, e.Host, e.Port, e.Protocol = event.Connect, c.host().String(), c.Port, policy.TCP.String()
+	c.Gate.Record(e)
+}
+
+// host is where the connection goes, as far as is known without a request.
+func (c *client) host() policy.Host {
+	if c.Name == (policy.Host{}) && !c.Proxy {
+		return policy.Host{Addr: c.Aimed}
+	}
+	return c.Name
 }

@@ -116,7 +116,7 @@ func (t *trip) write() {
 	x := t.x
 	m := message{
 		header: x.header, body: x.upload.reader(), chunked: x.req.ContentLength < 0,
-		trailer: &x.req.Trailer, ready: x.upload.atHand,
+		trailer: &x.req.Trailer, ready: x.upload.atHand, tab: &x.tab,
 	}
 	switch {
 	case x.webSocket:
@@ -144,7 +144,7 @@ func (x *exchange) oddBody() bool { return !x.upload.none && safeMethod(x.req.Me
 func (t *trip) readHead() (*http.Response, error) {
 	in := t.conn.in
 	for range maxInterim {
-		in.beginHead(maxResponseHead)
+		in.beginHead(maxResponseHead, &t.x.tab)
 		resp, err := http.ReadResponse(in.Reader, t.x.req)
 		if err = in.endHead(err); err != nil {
 			return nil, err

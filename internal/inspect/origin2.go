@@ -13,17 +13,26 @@ import (
 	"sync"
 )
 
-// streamWindow is how much of one response may wait here for a slow client. It allows about
-// 200 Mbit/s at a round trip of 80 ms.
-const streamWindow = 2 << 20
+// A window is how much of one response may wait here for a slow client. A connection has one size
+// for all its streams, so a request that cannot borrow the wide one takes another connection.
+const (
+	// wideWindow allows about 200 Mbit/s at a round trip of 80 ms, and narrowWindow 13.
+	wideWindow, narrowWindow = 2 << 20, 128 << 10
+	// originFrameSize sizes a buffer that stays with an idle connection.
+	originFrameSize = 64 << 10
+)
 
 // newHTTP2Conn starts net/http's client on a connection that is ready for HTTP/2.
-func newHTTP2Conn(ctx context.Context, conn net.Conn) (*http.ClientConn, error) {
+func newHTTP2Conn(ctx context.Context, conn net.Conn, narrow bool) (*http.ClientConn, error) {
+	window := wideWindow
+	if narrow {
+		window = narrowWindow
+	}
 	dialled := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
 	transport := &http.Transport{
 		DialContext: dialled, DialTLSContext: dialled, Protocols: http2Only(),
 		DisableCompression: true, MaxResponseHeaderBytes: maxResponseHead,
-		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow, MaxReadFrameSize: bulkBufferSize},
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: window, MaxReadFrameSize: originFrameSize},
 	}
 	scheme := "http"
 	if _, ok := conn.(*tls.Conn); ok {

@@ -63,7 +63,7 @@ func (o *origins) roundTrip(ctx context.Context, x *exchange) (*response, error)
 		if err == nil {
 			return r, nil
 		}
-		if errors.As(err, new(*leakError)) || errors.As(err, new(parentError)) {
+		if errors.As(err, new(*leakError)) || errors.As(err, new(parentError)) || errors.Is(err, errOverBudget) {
 			return nil, err
 		}
 		// The origin may have closed a pooled connection just as the request left.
@@ -100,7 +100,7 @@ func (x *exchange) poolKey() poolKey {
 		x.client.authenticated.Store(true)
 	}
 	a := &x.admission
-	key := poolKey{policy: a.Policy, host: x.host, name: a.Route.Name, port: x.port, tls: x.tls, http2: x.req.ProtoMajor == 2}
+	key := poolKey{policy: a.Policy, host: x.host, name: a.Route.Name, port: x.port, tls: x.tls, http2: x.req.ProtoMajor == 2, narrow: x.narrow}
 	if x.client.authenticated.Load() {
 		key.owner = x.client
 	}
@@ -140,7 +140,7 @@ func (o *origins) connect(ctx context.Context, x *exchange, key poolKey) (*origi
 		c.conn, multiplexed, err = o.handshake(ctx, c.socket, key)
 	}
 	if err == nil && multiplexed {
-		c.http2, err = newHTTP2Conn(ctx, c.conn)
+		c.http2, err = newHTTP2Conn(ctx, c.conn, key.narrow)
 	}
 	if err != nil {
 		c.close()

@@ -33,7 +33,9 @@ type poolKey struct {
 	tls  bool
 	// http2 says that the client speaks it. The origin may not.
 	http2 bool
-	owner *client
+	// narrow says that its streams have the small window.
+	narrow bool
+	owner  *client
 	// parent is the proxy that the connection ends at, if it takes the requests itself.
 	parent *url.URL
 }

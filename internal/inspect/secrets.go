@@ -46,9 +46,19 @@ func (x *exchange) addSecrets() error {
 	// The gateway still holds the judged header, which must never see a value.
 	x.header = x.header.Clone()
 	askUncompressed(x.header)
-	if !x.tls || x.port != 443 {
-		return nil
+	if x.tls && x.port == 443 {
+		if err := x.addValues(); err != nil {
+			return err
+		}
 	}
+	if !x.tab.take(guardCost + weight(x.header) + len(x.query)) {
+		return errOverBudget
+	}
+	return nil
+}
+
+func (x *exchange) addValues() error {
+	a := &x.admission
 	for _, rule := range a.Policy.SecretsFor(x.host.Name, x.path) {
 		if i := slices.IndexFunc(a.Secrets, func(s Secret) bool { return s.Env == rule.Env }); i >= 0 {
 			if err := x.addSecret(rule, a.Secrets[i]); err != nil {

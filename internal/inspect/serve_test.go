@@ -22,13 +22,15 @@ import (
 type memoryGate struct {
 	Gate
 	policy  *policy.Policy
+	budget  Budget
 	origins sync.WaitGroup
 	mu      sync.Mutex
 	arrived []*http.Request
+	events  []event.Event
 }
 
 func newMemoryGate(t testing.TB) *memoryGate {
-	spec, err := policy.ParseSpec("policy", []byte("allow: [{host: a.test, requests: [GET /ok/**, POST /ok]}]"))
+	spec, err := policy.ParseSpec("policy", []byte("allow: [{host: a.test, requests: [GET /ok/**, POST /ok]}, {host: ro.test, read_only: true}]"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +48,11 @@ func (g *memoryGate) Admit(_ context.Context, h policy.Host, port uint16) (Admis
 
 func (g *memoryGate) Hold(*policy.Request) (func(), bool) { return func() {}, true }
 
-func (g *memoryGate) Record(event.Event) {}
+func (g *memoryGate) Record(e event.Event) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.events = append(g.events, e)
+}
 
 func (g *memoryGate) dial(context.Context) (net.Conn, error) {
 	near, far := net.Pipe()
@@ -72,9 +78,13 @@ func (g *memoryGate) serve(t testing.TB, conn net.Conn, peeked []byte, s Session
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.Gate, s.Port, s.Aimed = g, 80, netip.MustParseAddr("198.51.100.1")
+	s.Gate, s.Budget, s.Port, s.Aimed = g, &g.budget, 80, netip.MustParseAddr("198.51.100.1")
+	before := g.budget.needed.Load()
 	in.Serve(context.Background(), conn, peeked, s)
 	g.origins.Wait()
+	if needed, spare := g.budget.needed.Load()-before, g.budget.spare.Load(); needed != 0 || spare != 0 {
+		t.Errorf("the connection is still charged %d and %d bytes", needed, spare)
+	}
 }
 
 // FuzzServe checks that no bytes make the origin read a request that the policy refuses.

@@ -57,13 +57,15 @@ func serverConfig(l *leaves) *tls.Config {
 // handshake terminates TLS. A failure is recorded, since it usually means that the client does not
 // trust the CA, which the user can mend.
 func (c *client) handshake(config *tls.Config) (*tls.Conn, bool) {
+	if !c.afford(tlsCost) {
+		return nil, false
+	}
 	conn := tls.Server(namedSocket{c.socket, c.Name}, config)
 	_ = conn.SetDeadline(time.Now().Add(headTimeout))
 	err := conn.Handshake()
 	_ = conn.SetDeadline(time.Time{})
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
-		c.Gate.Record(event.Event{
-			Stage: event.Connect, Host: c.Name.String(), Port: c.Port, Protocol: policy.TCP.String(),
+		c.report(event.Event{
 			Allowed: true, Reason: string(policy.ReasonAllowed),
 			Error: clip("the TLS handshake failed, as when the client does not trust Postern's CA: " + err.Error()),
 		})

@@ -20,6 +20,10 @@ type upload struct {
 	source io.Reader
 	// held is the whole body, if it was read in order to judge it.
 	held []byte
+	// parsing is what was charged for the policy to parse it.
+	parsing int
+	// size is negative if it is unknown.
+	size int64
 	// none says that the request has no body, and atHand that reading it cannot wait.
 	none, atHand bool
 	// ended says that the client has sent it all, and broken that the client failed to.
@@ -28,7 +32,7 @@ type upload struct {
 }
 
 func (u *upload) init(req *http.Request) {
-	u.source = req.Body
+	u.source, u.size = req.Body, req.ContentLength
 	u.none = req.ContentLength == 0
 	u.ended.Store(u.none)
 }
@@ -42,6 +46,14 @@ func (u *upload) Read(p []byte) (int, error) {
 		u.broken.Store(true)
 	}
 	return n, err
+}
+
+// sizeUpTo returns the most that the body can fill of limit bytes.
+func (u *upload) sizeUpTo(limit int) int {
+	if u.size < 0 {
+		return limit
+	}
+	return int(min(u.size, int64(limit)))
 }
 
 // reader returns the body to send, or nil.
@@ -60,17 +72,43 @@ func (x *exchange) judgedBody() ([]byte, error) {
 	if x.req.ContentLength > policy.MaxJudgedBody {
 		return nil, errTooLarge()
 	}
-	if x.upload.held == nil && !x.upload.none {
-		if err := x.inviteBody(); err != nil {
-			return nil, err
-		}
-		body, err := readCapped(&x.upload)
-		if err != nil {
-			return nil, err
-		}
-		x.upload.held, x.upload.atHand = body, len(body) <= readBufferSize
+	if err := x.holdBody(); err != nil {
+		return nil, err
 	}
-	return decodeBody(x.upload.held, x.header["Content-Encoding"])
+	encoding, decoded := contentEncoding(x.header), len(x.upload.held)
+	if encoding != "" {
+		decoded = policy.MaxJudgedBody
+	}
+	cost := min(parseFactor*decoded, maxParsed)
+	if !x.tab.take(cost) {
+		return nil, errOverBudget
+	}
+	x.upload.parsing += cost
+	switch encoding {
+	case "":
+		return x.upload.held, nil
+	case "gzip":
+		return gunzip(x.upload.held)
+	}
+	return nil, errors.New("the body's encoding is not gzip or identity")
+}
+
+func (x *exchange) holdBody() error {
+	u := &x.upload
+	if u.held != nil || u.none {
+		return nil
+	}
+	if !x.tab.take(2 * u.sizeUpTo(policy.MaxJudgedBody)) { // a buffer grows in steps
+		return errOverBudget
+	}
+	if err := x.inviteBody(); err != nil {
+		return err
+	}
+	body, err := readCapped(u)
+	if err == nil {
+		u.held, u.atHand = body, len(body) <= readBufferSize
+	}
+	return err
 }
 
 // inviteBody answers Expect in the origin's place.
@@ -82,14 +120,12 @@ func (x *exchange) inviteBody() error {
 	return x.reply.interim(http.StatusContinue, nil)
 }
 
-func decodeBody(body []byte, encodings []string) ([]byte, error) {
-	switch strings.ToLower(strings.Join(encodings, ",")) {
-	case "", "identity":
-		return body, nil
-	case "gzip":
-		return gunzip(body)
+// contentEncoding returns a message's encodings in lower case, or "" if it has none.
+func contentEncoding(h http.Header) string {
+	if encoding := strings.ToLower(strings.Join(h["Content-Encoding"], ",")); encoding != "identity" {
+		return encoding
 	}
-	return nil, errors.New("the body's encoding is not gzip or identity")
+	return ""
 }
 
 func gunzip(body []byte) ([]byte, error) {

@@ -33,13 +33,13 @@ func (x *exchange) relayWebSocket(r *response) error {
 	uploaded := make(chan struct{})
 	go func() {
 		defer close(uploaded)
-		if relay(r.origin.conn, &x.upload) == nil {
+		if x.relay(r.origin.conn, &x.upload) == nil {
 			r.origin.halfClose()
 		} else if x.upload.broken.Load() {
 			r.origin.close()
 		}
 	}()
-	if err = relay(client, r.body); err == nil {
+	if err = x.relay(client, r.body); err == nil {
 		_ = closeWrite(client)
 		_ = client.SetReadDeadline(time.Now().Add(lingerTimeout))
 		_ = r.origin.conn.SetWriteDeadline(time.Now().Add(lingerTimeout))
@@ -51,6 +51,6 @@ func (x *exchange) relayWebSocket(r *response) error {
 	return err
 }
 
-func relay(dst net.Conn, src io.Reader) error {
-	return stream(dst, src, func() error { return nil })
+func (x *exchange) relay(dst net.Conn, src io.Reader) error {
+	return stream(dst, src, func() error { return nil }, &x.tab)
 }

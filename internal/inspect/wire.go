@@ -2,9 +2,9 @@ package inspect
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"io"
-	"math"
 	"net/http"
 	"net/http/httputil"
 	"strconv"
@@ -36,12 +36,39 @@ var errHeadTooLarge = errors.New("the head is too large")
 // A messageReader buffers a connection, and bounds what net/http's parsers may read as a head.
 type messageReader struct {
 	*bufio.Reader
-	limit io.LimitedReader
+	meter headMeter
+}
+
+// A headMeter is the connection, as its buffer reads it.
+type headMeter struct {
+	conn io.Reader
+	// tab is nil between heads. It is charged for what the parser holds while it waits for more.
+	tab                  *tab
+	limit, read, charged int
+	err                  error
+}
+
+func (m *headMeter) Read(p []byte) (int, error) {
+	switch {
+	case m.tab == nil:
+		return m.conn.Read(p)
+	case m.read >= m.limit:
+		m.err = errHeadTooLarge
+	case m.read > 0 && !m.tab.take(headFactor*m.read-m.charged):
+		m.err = errOverBudget
+	}
+	if m.err != nil {
+		return 0, m.err
+	}
+	m.charged = headFactor * m.read
+	n, err := m.conn.Read(p[:min(len(p), m.limit-m.read)])
+	m.read += n
+	return n, err
 }
 
 func newMessageReader(conn io.Reader) *messageReader {
-	r := &messageReader{Reader: readers.Get().(*bufio.Reader), limit: io.LimitedReader{R: conn, N: math.MaxInt64}}
-	r.Reset(&r.limit)
+	r := &messageReader{Reader: readers.Get().(*bufio.Reader), meter: headMeter{conn: conn}}
+	r.Reset(&r.meter)
 	return r
 }
 
@@ -51,15 +78,18 @@ func (r *messageReader) recycle() {
 	readers.Put(r.Reader)
 }
 
-func (r *messageReader) beginHead(size int) { r.limit.N = int64(size - r.Buffered()) }
+func (r *messageReader) beginHead(limit int, t *tab) {
+	r.meter.tab, r.meter.limit, r.meter.read = t, limit, r.Buffered()
+}
 
-// endHead lifts the bound, and names it as the cause of the parser's error if it was met.
+// endHead lifts the bounds. If one was met, it returns that in place of the parser's error.
 func (r *messageReader) endHead(err error) error {
-	if err != nil && r.limit.N <= 0 {
-		err = errHeadTooLarge
+	m := r.meter
+	r.meter = headMeter{conn: m.conn}
+	if m.charged > 0 {
+		m.tab.give(m.charged)
 	}
-	r.limit.N = math.MaxInt64
-	return err
+	return cmp.Or(m.err, err)
 }
 
 // A message is an HTTP/1.1 request or response, less its first line.
@@ -73,6 +103,8 @@ type message struct {
 	trailer *http.Header
 	// ready says that the body's first bytes are at hand, so the head can wait to leave with them.
 	ready bool
+	// tab lends a larger buffer for the body.
+	tab *tab
 }
 
 // write sends the message after a first line made of the given parts. Request.Write and
@@ -110,10 +142,10 @@ func (m *message) writeBody(w *bufio.Writer) error {
 		}
 	}
 	if !m.chunked {
-		return stream(w, m.body, w.Flush)
+		return stream(w, m.body, w.Flush, m.tab)
 	}
 	chunks := httputil.NewChunkedWriter(w)
-	if err := stream(chunks, m.body, w.Flush); err != nil {
+	if err := stream(chunks, m.body, w.Flush, m.tab); err != nil {
 		return err
 	}
 	_ = chunks.Close()
@@ -146,7 +178,7 @@ func forbiddenTrailers(trailer http.Header) map[string]bool {
 }
 
 // stream copies src to dst, flushing before each read that could wait. The last flush is the caller's.
-func stream(dst io.Writer, src io.Reader, flush func() error) error {
+func stream(dst io.Writer, src io.Reader, flush func() error, t *tab) error {
 	small := copyBuffers.Get().(*[copyBufferSize]byte)
 	defer copyBuffers.Put(small)
 	var bulk *[bulkBufferSize]byte
@@ -166,7 +198,7 @@ func stream(dst io.Writer, src io.Reader, flush func() error) error {
 		if err := errors.Join(readErr, flush()); err != nil {
 			return err
 		}
-		if n == len(buf) && bulk == nil {
+		if n == len(buf) && bulk == nil && t.borrow(bulkBufferSize) {
 			bulk = bulkBuffers.Get().(*[bulkBufferSize]byte)
 			buf = bulk[:]
 		}
