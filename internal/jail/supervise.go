@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -151,7 +152,7 @@ func (s *supervisor) reap() {
 }
 
 // note returns the session that waits to hear of a child, and whether the main command has ended.
-func (s *supervisor) note(pid int, status unix.WaitStatus) (session *wire, mainEnded bool) {
+func (s *supervisor) note(pid int, status syscall.WaitStatus) (session *wire, mainEnded bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	session = s.sessions[pid]
@@ -163,7 +164,7 @@ func (s *supervisor) note(pid int, status unix.WaitStatus) (session *wire, mainE
 	return session, pid == s.mainPID
 }
 
-func statusMessage(status unix.WaitStatus) message {
+func statusMessage(status syscall.WaitStatus) message {
 	switch {
 	case status.Stopped():
 		return message{"op": {opStopped}}.withInt("signal", int(status.StopSignal()))

@@ -1,22 +1,25 @@
 package launch
 
-import (
-	"os"
-	"strconv"
-	"strings"
-	"syscall"
-)
+import "syscall"
 
-// outerIdentity maps ids for init, which is root in its namespace. A plain user has only their own
-// id to give it. Root maps every id, so that chown and apt-get's drop of privileges work.
+// lastCapability is CAP_CHECKPOINT_RESTORE, the last one of Linux 5.12.
+const lastCapability = 40
+
+// outerIdentity says how init becomes root in its namespace.
+//
+// Root maps every id, so that chown and apt-get's drop of privileges work. Only a parent can write
+// such a map, so Go forks in full to let it. A plain user has one id to give, which init can map by
+// itself: it only needs its capabilities to outlast the exec. That allows a vfork, which
+// neither copies Postern's page tables nor makes it fault on each page again.
 func outerIdentity() (*syscall.SysProcAttr, error) {
-	if os.Geteuid() == 0 {
+	if syscall.Geteuid() == 0 {
 		return everyID()
 	}
-	return &syscall.SysProcAttr{
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: 0, HostID: os.Geteuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: 0, HostID: os.Getegid(), Size: 1}},
-	}, nil
+	all := make([]uintptr, lastCapability+1)
+	for i := range all {
+		all[i] = uintptr(i)
+	}
+	return &syscall.SysProcAttr{Cloneflags: syscall.CLONE_VFORK | syscall.CLONE_VM, AmbientCaps: all}, nil
 }
 
 // InnerIdentity maps init's ids back to those of the user who started Postern. Unless that is
@@ -41,23 +44,41 @@ func everyID() (*syscall.SysProcAttr, error) {
 	if err != nil {
 		return nil, err
 	}
-	setgroups, err := os.ReadFile("/proc/self/setgroups")
-	return &syscall.SysProcAttr{
-		UidMappings: uids, GidMappings: gids, GidMappingsEnableSetgroups: string(setgroups) == "allow\n",
-	}, err
+	setgroups, err := read("/proc/self/setgroups")
+	return &syscall.SysProcAttr{UidMappings: uids, GidMappings: gids, GidMappingsEnableSetgroups: setgroups == "allow\n"}, err
 }
 
+// ownIDs reads a map, each of whose lines has three numbers.
 func ownIDs(path string) ([]syscall.SysProcIDMap, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
+	text, err := read(path)
 	var ids []syscall.SysProcIDMap
-	for line := range strings.Lines(string(data)) {
-		fields := strings.Fields(line) // the kernel writes three numbers
-		first, _ := strconv.Atoi(fields[0])
-		size, _ := strconv.Atoi(fields[2])
-		ids = append(ids, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: size})
+	var line []int
+	for n, i := -1, 0; i < len(text); i++ {
+		if digit := int(text[i] - '0'); digit <= 9 {
+			n = max(n, 0)*10 + digit
+		} else if n >= 0 {
+			line, n = append(line, n), -1
+		}
+		if len(line) == 3 {
+			ids, line = append(ids, syscall.SysProcIDMap{ContainerID: line[0], HostID: line[0], Size: line[2]}), nil
+		}
 	}
-	return ids, nil
+	return ids, err
+}
+
+// read returns a file of /proc.
+func read(path string) (string, error) {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return "", failed("open "+path, err)
+	}
+	defer syscall.Close(fd)
+	var text []byte
+	for part := make([]byte, 1024); ; {
+		n, err := syscall.Read(fd, part)
+		if n <= 0 {
+			return string(text), failed("read "+path, err)
+		}
+		text = append(text, part[:n]...)
+	}
 }

@@ -1,27 +1,27 @@
 // Package launch forks a jail's init.
 //
-// It stands apart from package jail, and imports little, so that Go initialises it before the
-// libraries that take most of Postern's start-up time. For postern run it forks init right then, and
-// the two processes start side by side and not one after the other.
+// It stands apart from package jail, and imports nothing that needs os, so that Go initialises it
+// before the libraries that take most of Postern's start-up time. For postern run it forks init right
+// then, and the two processes start side by side and not one after the other.
 package launch
 
 import (
-	"math"
-	"os"
 	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
-	// name is init's argv[0]. It does not say "postern", so that a signal sent by that name reaches
-	// Postern alone, which passes it on.
-	name = "sandbox-init"
+	// Name is init's argv[0]. It does not say "postern", so that a signal sent by that name reaches
+	// Postern alone, which passes it on. The arguments are a Network, and the ids of Postern's user and group.
+	Name = "sandbox-init"
 	// ControlFD is where init finds its connection to Postern.
 	ControlFD = 3
+
+	// Package syscall lacks these, which are the same on every architecture.
+	sysCloseRange, closeRangeCloexec = 436, 4
 )
 
 // A Network says what network namespace init starts in.
@@ -41,17 +41,13 @@ const (
 var headStart atomic.Pointer[Init]
 
 func init() {
-	if len(os.Args) > 2 && os.Args[1] == "run" {
+	args, _ := read("/proc/self/cmdline") // each ends in a zero
+	for len(args) > 0 && args[0] != 0 {
+		args = args[1:]
+	}
+	if run := "\x00run\x00"; len(args) > len(run) && args[:len(run)] == run {
 		headStart.Store(New(Linked))
 	}
-}
-
-// IsInit reports whether this process is a jail's init, and in what network.
-func IsInit() (Network, bool) {
-	if len(os.Args) != 2 || os.Args[0] != name || os.Getpid() != 1 {
-		return "", false
-	}
-	return Network(os.Args[1]), true
 }
 
 // An Init is a process that is being forked.
@@ -105,43 +101,62 @@ func (i *Init) Control() (fd int, err error) {
 
 func (i *Init) fork(network Network) (pid int, err error) {
 	// Whatever Postern inherited beyond stdio could be a connection to anywhere.
-	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
-		return 0, os.NewSyscallError("close off inherited descriptors", err)
+	if _, _, errno := syscall.RawSyscall(sysCloseRange, 3, 1<<32-1, closeRangeCloexec); errno != 0 {
+		return 0, failed("close off inherited descriptors", errno)
 	}
 	sys, err := outerIdentity()
 	if err != nil {
 		return 0, err
 	}
-	sys.Pdeathsig, sys.Cloneflags = unix.SIGKILL, unix.CLONE_NEWUSER|unix.CLONE_NEWPID
+	sys.Pdeathsig = syscall.SIGKILL
+	sys.Cloneflags |= syscall.CLONE_NEWUSER | syscall.CLONE_NEWPID
 	if network != Joined {
-		sys.Cloneflags |= unix.CLONE_NEWNET
+		sys.Cloneflags |= syscall.CLONE_NEWNET
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return 0, os.NewSyscallError("open a socket pair", err)
+		return 0, failed("open a socket pair", err)
 	}
-	defer unix.Close(pair[1])
+	defer syscall.Close(pair[1])
 	// Init gets neither Postern's environment nor its stdio. Each command brings its own.
 	const closed = ^uintptr(0)
-	pid, err = syscall.ForkExec("/proc/self/exe", []string{name, string(network)}, &syscall.ProcAttr{
+	args := []string{Name, string(network), strconv.Itoa(syscall.Geteuid()), strconv.Itoa(syscall.Getegid())}
+	pid, err = syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{
 		Files: []uintptr{closed, closed, closed, ControlFD: uintptr(pair[1])}, Sys: sys,
-		Env: []string{"GOMAXPROCS=4"}, // one for each of set-up's threads, however large or small the host
+		// A processor for each of set-up's threads, however large or small the host.
+		Env: []string{"GOMAXPROCS=4", "GODEBUG=containermaxprocs=0,updatemaxprocs=0"},
 	})
 	if err != nil {
-		_ = unix.Close(pair[0])
-		return 0, os.NewSyscallError("create the sandbox's namespaces", err)
+		_ = syscall.Close(pair[0])
+		return 0, failed("create the sandbox's namespaces", err)
 	}
 	i.control = pair[0]
 	return pid, nil
 }
 
 // Wait is wait4, begun again when a signal interrupts it.
-func Wait(pid, options int) (int, unix.WaitStatus, error) {
+func Wait(pid, options int) (int, syscall.WaitStatus, error) {
 	for {
-		var status unix.WaitStatus
-		child, err := unix.Wait4(pid, &status, options, nil)
-		if err != unix.EINTR {
+		var status syscall.WaitStatus
+		child, err := syscall.Wait4(pid, &status, options, nil)
+		if err != syscall.EINTR {
 			return child, status, err
 		}
 	}
+}
+
+type stepError struct {
+	step string
+	err  error
+}
+
+func (e stepError) Error() string { return e.step + ": " + e.err.Error() }
+func (e stepError) Unwrap() error { return e.err }
+
+// failed names the step that gave err, unless that is nil.
+func failed(step string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return stepError{step, err}
 }
