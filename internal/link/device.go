@@ -43,7 +43,7 @@ type Veth struct {
 }
 
 // Connect joins the calling thread's namespace, as the gateway, to a sandbox's. When it returns,
-// both ends are configured and carry traffic.
+// both ends are configured and carry traffic. The thread must be a spare one.
 func (v Veth) Connect() error {
 	if v.Name == "" {
 		v.Name = SandboxDevice
@@ -56,24 +56,45 @@ func (v Veth) Connect() error {
 	attrs := netlink.LinkAttrs{Name: GatewayDevice, MTU: MTU, TxQLen: -1, NumTxQueues: 1, NumRxQueues: 1}
 	pair := netlink.NewVeth(attrs)
 	pair.PeerName, pair.PeerNamespace = v.Name, netlink.NsFd(v.Namespace)
-	if err := netlink.LinkAdd(pair); err != nil {
-		return fmt.Errorf("create the veth pair: %w", err)
-	}
-	if err := v.configureGateway(); err != nil {
-		return fmt.Errorf("configure the gateway's link: %w", err)
-	}
-	if err := InNamespace(v.Namespace, v.configureSandbox); err != nil {
-		return fmt.Errorf("configure the sandbox's link: %w", err)
-	}
-	return Settle(GatewayDevice)
-}
-
-func (v Veth) configureSandbox() error {
-	h, device, err := v.raise(v.Name)
+	h, err := openNetlink()
 	if err != nil {
 		return err
 	}
 	defer h.Close()
+	if err := h.LinkAdd(pair); err != nil {
+		return fmt.Errorf("create the veth pair: %w", err)
+	}
+	if err := v.configureGateway(h, pair); err != nil {
+		return fmt.Errorf("configure the gateway's link: %w", err)
+	}
+	if err := visit(v.Namespace, v.configureSandbox); err != nil {
+		return fmt.Errorf("configure the sandbox's link: %w", err)
+	}
+	return settle(h, GatewayDevice)
+}
+
+// openNetlink returns a handle on the calling thread's namespace.
+func openNetlink() (*netlink.Handle, error) {
+	h, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, fmt.Errorf("open netlink: %w", err)
+	}
+	return h, nil
+}
+
+func (v Veth) configureSandbox() error {
+	h, err := openNetlink()
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	device, err := h.LinkByName(v.Name)
+	if err != nil {
+		return fmt.Errorf("find %s: %w", v.Name, err)
+	}
+	if err := v.raise(h, device); err != nil {
+		return err
+	}
 	if err := h.AddrAdd(device, &netlink.Addr{IPNet: ipNet(v.Address), Flags: unix.IFA_F_NOPREFIXROUTE}); err != nil {
 		return fmt.Errorf("add %s: %w", v.Address, err)
 	}
@@ -83,12 +104,12 @@ func (v Veth) configureSandbox() error {
 	if err != nil {
 		return fmt.Errorf("add the default route: %w", err)
 	}
-	return Settle(v.Name)
+	return settle(h, v.Name)
 }
 
 // configureGateway makes the calling thread's namespace, which must hold GatewayDevice, take every
 // address but the sandbox's as its own.
-func (v Veth) configureGateway() error {
+func (v Veth) configureGateway(h *netlink.Handle, device netlink.Link) error {
 	// A new namespace copies some of the host's settings, so even defaults are spelled out.
 	for _, setting := range [][2]string{
 		{"ipv4/conf/" + GatewayDevice + "/forwarding", "0"},
@@ -101,11 +122,9 @@ func (v Veth) configureGateway() error {
 			return err
 		}
 	}
-	h, device, err := v.raise(GatewayDevice)
-	if err != nil {
+	if err := v.raise(h, device); err != nil {
 		return err
 	}
-	defer h.Close()
 	if err := h.AddrAdd(device, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(GatewayAddr, 32))}); err != nil {
 		return fmt.Errorf("add %s: %w", GatewayAddr, err)
 	}
@@ -124,31 +143,23 @@ func (v Veth) configureGateway() error {
 	return nil
 }
 
-// raise brings up loopback and the named device, the latter without IPv6.
-func (v Veth) raise(name string) (*netlink.Handle, netlink.Link, error) {
+// raise brings up loopback and a device, the latter without IPv6.
+func (v Veth) raise(h *netlink.Handle, device netlink.Link) error {
+	name := device.Attrs().Name
 	// The setting is missing from a kernel that has no IPv6 at all.
 	if err := sysctl(v.proc, "ipv6/conf/"+name+"/disable_ipv6", "1"); err != nil && !errors.Is(err, unix.ENOENT) {
-		return nil, nil, err
+		return err
 	}
-	h, err := netlink.NewHandle(unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil, nil, fmt.Errorf("open netlink: %w", err)
+	if err := errors.Join(h.LinkSetUp(loopback()), h.LinkSetUp(device)); err != nil {
+		return fmt.Errorf("bring up %s: %w", name, err)
 	}
-	device, err := h.LinkByName(name)
-	if err == nil {
-		err = errors.Join(h.LinkSetUp(loopback()), h.LinkSetUp(device))
-	}
-	if err != nil {
-		h.Close()
-		return nil, nil, fmt.Errorf("bring up %s: %w", name, err)
-	}
-	return h, device, nil
+	return nil
 }
 
-// Settle reads a device back, which makes the kernel act on its carrier now. Left alone it does so
+// settle reads a device back, which makes the kernel act on its carrier now. Left alone it does so
 // up to a second later, and drops packets until then.
-func Settle(name string) error {
-	if _, err := netlink.LinkByName(name); err != nil {
+func settle(h *netlink.Handle, name string) error {
+	if _, err := h.LinkByName(name); err != nil {
 		return fmt.Errorf("read %s back: %w", name, err)
 	}
 	return nil

@@ -22,11 +22,32 @@ func InNewNamespace(f func() error) error {
 // InNamespace calls f in the network namespace that the descriptor refers to.
 func InNamespace(namespace int, f func() error) error {
 	return OnSpareThread(func() error {
-		if err := unix.Setns(namespace, unix.CLONE_NEWNET); err != nil {
-			return fmt.Errorf("enter a network namespace: %w", err)
+		if err := enter(namespace); err != nil {
+			return err
 		}
 		return f()
 	})
+}
+
+// visit is InNamespace for a caller that is on a spare thread already, and saves starting another.
+// After an error the thread may be in either namespace.
+func visit(namespace int, f func() error) error {
+	home, err := OpenNamespace()
+	if err != nil {
+		return err
+	}
+	defer unix.Close(home)
+	if err := enter(namespace); err != nil {
+		return err
+	}
+	return cmp.Or(f(), enter(home))
+}
+
+func enter(namespace int) error {
+	if err := unix.Setns(namespace, unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("enter a network namespace: %w", err)
+	}
+	return nil
 }
 
 // OpenNamespace returns a descriptor for the calling thread's network namespace.

@@ -143,7 +143,7 @@ func (o Options) connect(sandbox int) error {
 		return v.AddTap()
 	}
 	if o.Netns == "" {
-		if err := InNamespace(sandbox, func() error { return unprivilege(v.proc) }); err != nil {
+		if err := visit(sandbox, func() error { return unprivilege(v.proc) }); err != nil {
 			return err
 		}
 	}

@@ -146,7 +146,7 @@ func (o Options) introduce(sandbox int) error {
 		return err
 	}
 	var far netlink.Link
-	err = InNamespace(sandbox, func() (err error) {
+	err = visit(sandbox, func() (err error) {
 		if far, err = netlink.LinkByName(o.Interface); err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func (v Veth) AddTap() error {
 		err = netlink.LinkSetMTU(gateway, TapMTU)
 	}
 	if err == nil {
-		err = InNamespace(v.Namespace, v.bridgeToTap)
+		err = visit(v.Namespace, v.bridgeToTap)
 	}
 	if err != nil {
 		return fmt.Errorf("add the tap: %w", err)
@@ -39,26 +39,33 @@ func (v Veth) bridgeToTap() error {
 	if err := createTap(); err != nil {
 		return err
 	}
-	snooping := false
-	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridgeDevice, TxQLen: -1}, MulticastSnooping: &snooping}
-	if err := netlink.LinkAdd(bridge); err != nil {
-		return fmt.Errorf("create a bridge: %w", err)
-	}
-	for _, name := range []string{bridgeDevice, SandboxDevice, TapDevice} {
-		if err := v.joinBridge(name, bridge); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	return Settle(bridgeDevice)
-}
-
-// joinBridge brings a device up with no address, as the bridge or as one of its ports.
-func (v Veth) joinBridge(name string, bridge netlink.Link) error {
-	h, device, err := v.raise(name)
+	h, err := openNetlink()
 	if err != nil {
 		return err
 	}
 	defer h.Close()
+	snooping := false
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridgeDevice, TxQLen: -1}, MulticastSnooping: &snooping}
+	if err := h.LinkAdd(bridge); err != nil {
+		return fmt.Errorf("create a bridge: %w", err)
+	}
+	for _, name := range []string{bridgeDevice, SandboxDevice, TapDevice} {
+		if err := v.joinBridge(h, name, bridge); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return settle(h, bridgeDevice)
+}
+
+// joinBridge brings a device up with no address, as the bridge or as one of its ports.
+func (v Veth) joinBridge(h *netlink.Handle, name string, bridge netlink.Link) error {
+	device, err := h.LinkByName(name)
+	if err != nil {
+		return err
+	}
+	if err := v.raise(h, device); err != nil {
+		return err
+	}
 	addrs, err := h.AddrList(device, netlink.FAMILY_V4)
 	for _, addr := range addrs {
 		err = errors.Join(err, h.AddrDel(device, &addr))
