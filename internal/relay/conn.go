@@ -190,11 +190,12 @@ func (c *Conn) Reset() {
 func (c *Conn) Sever() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ended || c.dialing || c.origin.fd < 0 || unsent(c.origin.fd) || !disconnect(c.client.fd) {
+	if c.ended || c.dialing || c.origin.fd < 0 || unsent(c.origin.fd) {
 		return false
 	}
 	c.ended, c.severed = true, true
-	return true
+	c.loop.remove(c.client.fd) // or the reset wakes the loop, which costs more than the reset
+	return disconnect(c.client.fd)
 }
 
 // Close ends both sides cleanly, after a Reply.
