@@ -18,11 +18,9 @@ import (
 )
 
 func (a *app) dockerCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "docker", Short: "Guard Docker and Podman containers", Args: cobra.NoArgs}
-	cmd.RunE = func(*cobra.Command, []string) error { return cmd.Help() }
-	cmd.AddCommand(a.dockerInstallCommand(), a.dockerRunCommand(), a.dockerRuntimeCommand(),
+	return family("docker", "Guard Docker and Podman containers",
+		a.dockerInstallCommand(), a.dockerRunCommand(), a.dockerRuntimeCommand(),
 		a.dockerHookCommand("attach", oci.Runtime.Attach), a.dockerHookCommand("detach", oci.Runtime.Detach))
-	return cmd
 }
 
 func (a *app) dockerInstallCommand() *cobra.Command {
@@ -115,7 +113,7 @@ func runContainer(engine string, choice oci.Choice, args []string) error {
 	if err != nil {
 		return err
 	}
-	return syscall.Exec(path, slices.Concat([]string{engine, "run"}, ours, args), os.Environ()) //nolint:gosec // the user's own command line
+	return syscall.Exec(path, slices.Concat([]string{engine, "run"}, ours, args), os.Environ())
 }
 
 func (a *app) dockerRuntimeCommand() *cobra.Command {

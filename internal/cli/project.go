@@ -11,13 +11,6 @@ import (
 	"github.com/postern-sh/postern/policy"
 )
 
-// family returns a command that only holds others.
-func family(use, short string, members ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(members...)
-	return cmd
-}
-
 // listCommand returns the ls of a family.
 func listCommand[T any](a *app, plural, header string, list func(*client.Client, context.Context) ([]T, error), row func(T) []string) *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Short: "List the node's " + plural, Args: cobra.NoArgs}

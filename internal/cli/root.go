@@ -49,7 +49,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if len(args) > 0 && args[0] == "run" { // building the other commands would add to its start-up
 		return a.execute(a.rootCommand(a.runCommand()), args)
 	}
-	return a.execute(a.rootCommand(a.commands()...), args)
+	return a.execute(a.wholeTree(), args)
 }
 
 func (a *app) execute(root *cobra.Command, args []string) int {
@@ -73,9 +73,12 @@ func (a *app) execute(root *cobra.Command, args []string) int {
 }
 
 // Commands returns the tree of commands, from which the man pages and completions are made.
-func Commands() *cobra.Command {
-	a := new(app)
-	return a.rootCommand(a.commands()...)
+func Commands() *cobra.Command { return new(app).wholeTree() }
+
+func (a *app) wholeTree() *cobra.Command {
+	root := a.rootCommand(a.commands()...)
+	addCompletion(root)
+	return root
 }
 
 func (a *app) rootCommand(commands ...*cobra.Command) *cobra.Command {

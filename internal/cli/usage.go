@@ -43,3 +43,21 @@ func addHeadings(root *cobra.Command, commands []*cobra.Command) {
 		}
 	}
 }
+
+// family returns a command that only holds others.
+func family(use, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: showHelp}
+	cmd.AddCommand(members...)
+	return cmd
+}
+
+// showHelp is a family's action. Without one, cobra takes a mistyped member for a success.
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+
+// addCompletion adds cobra's own family of completion scripts.
+func addCompletion(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	if cmd, _, err := root.Find([]string{"completion"}); err == nil {
+		cmd.RunE = showHelp
+	}
+}

@@ -54,7 +54,9 @@ func (d *daemon) listen(ctx context.Context) ([]net.Listener, error) {
 func listenUnix(_ context.Context, address string) (net.Listener, string, error) {
 	path := strings.TrimPrefix(address, "unix://")
 	if strings.Trim(path, "0123456789") == "" {
-		return nil, "", fmt.Errorf("--listen %q: write HOST:PORT, or the path of a socket", address)
+		return nil, "", &client.Error{
+			Code: client.CodeInvalid, Message: fmt.Sprintf("--listen %q is not an address", address), Hint: "write HOST:PORT, or the path of a socket",
+		}
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, "", err
