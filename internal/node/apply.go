@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/postern-sh/postern/client"
@@ -144,12 +145,12 @@ func (n *Node) reapply(s *sandbox, sh *shared, changed impact) (gained bool) {
 	return gained
 }
 
-// resave stores a record that the node itself has changed.
+// resave stores a record that has gained placeholders.
 func (n *Node) resave(ctx context.Context, s *sandbox, st state) (err error) {
 	if st.revision, err = n.save(ctx, &st.record); err == nil {
 		s.state.Store(&st)
 	}
-	return err
+	return errors.Join(err, st.keepWithContainer())
 }
 
 // userOf names a project or sandbox whose own layer satisfies uses, or returns "".

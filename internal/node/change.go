@@ -70,8 +70,11 @@ func (n *Node) install(ctx context.Context, s *sandbox, old, next *state) (err e
 	if err := next.enforce(); err != nil {
 		return fail(client.CodeConflict, "%v", err)
 	}
-	if next.revision, err = n.save(ctx, &next.record); err != nil {
-		return errors.Join(err, old.enforce())
+	if err = next.keepWithContainer(); err == nil {
+		next.revision, err = n.save(ctx, &next.record)
+	}
+	if err != nil {
+		return errors.Join(err, old.enforce(), old.keepWithContainer())
 	}
 	s.state.Store(next)
 	return nil

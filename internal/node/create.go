@@ -102,7 +102,11 @@ func (n *Node) start(ctx context.Context, s *sandbox, st *state, dry bool) (err 
 		return err
 	}
 	n.opts.Events.Begin(st.Name)
-	if err = n.connect(s, st); err == nil {
+	// A container has the rules that it starts with already, so only placeholders are worth the disk.
+	if err = n.connect(s, st); err == nil && len(st.Placeholders) > 0 {
+		err = st.keepWithContainer()
+	}
+	if err == nil {
 		st.revision, err = n.save(ctx, &st.record)
 	}
 	if err != nil {

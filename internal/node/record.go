@@ -63,9 +63,6 @@ type record struct {
 // save stores a sandbox's record and returns its revision. A caller who hangs up does not stop it.
 func (n *Node) save(ctx context.Context, r *record) (int64, error) {
 	value, err := json.Marshal(r)
-	if err == nil {
-		err = r.keepWithContainer()
-	}
 	if err != nil {
 		return 0, err
 	}

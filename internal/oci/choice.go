@@ -15,7 +15,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/kept"
 )
 
 const (
@@ -27,16 +27,10 @@ const (
 	maxRules = 120 << 10
 )
 
-// Own is a container's own layer of policy.
-type Own struct {
-	Network client.Rules `json:"network,omitempty"`
-	Offline bool         `json:"offline,omitempty"`
-}
-
 // A Choice is what a container's creator asks for.
 type Choice struct {
 	Name, Project, Group string
-	Own
+	kept.Own
 }
 
 // RunFlags returns the flags of docker run or podman run that make this choice.
@@ -91,7 +85,7 @@ func readChoice(mounts []specs.Mount, env []string) (c Choice, others []specs.Mo
 	return c, others, err
 }
 
-func readRules(env []string, want string) (own Own, err error) {
+func readRules(env []string, want string) (own kept.Own, err error) {
 	for _, entry := range env {
 		if rules, ok := strings.CutPrefix(entry, rulesVariable+"="); ok && digest(rules) == want {
 			err = json.Unmarshal([]byte(rules), &own)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/postern-sh/postern/internal/kept"
 )
 
 func mark(destination string) specs.Mount {
@@ -17,7 +19,7 @@ func mark(destination string) specs.Mount {
 }
 
 func TestRunFlagsComeBackAsTheChoice(t *testing.T) {
-	want := Choice{Name: "job", Project: "ci", Group: "g", Own: Own{Network: []byte(`{"allow":["pypi"]}`), Offline: true}}
+	want := Choice{Name: "job", Project: "ci", Group: "g", Own: kept.Own{Network: []byte(`{"allow":["pypi"]}`), Offline: true}}
 	flags, err := want.RunFlags()
 	if err != nil {
 		t.Fatal(err)
@@ -56,7 +58,7 @@ func TestBadChoices(t *testing.T) {
 			t.Errorf("%s gave %+v", name, got)
 		}
 	}
-	for _, c := range []Choice{{Project: "a/../b"}, {Group: "a:ro"}, {Name: ".."}, {Own: Own{Network: []byte(`"` + strings.Repeat("a", maxRules) + `"`)}}} {
+	for _, c := range []Choice{{Project: "a/../b"}, {Group: "a:ro"}, {Name: ".."}, {Own: kept.Own{Network: []byte(`"` + strings.Repeat("a", maxRules) + `"`)}}} {
 		if _, err := c.RunFlags(); err == nil {
 			t.Errorf("%.40v gave flags", c)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/kept"
 	"github.com/postern-sh/postern/internal/link"
 )
 
@@ -65,7 +66,7 @@ func (r Runtime) create(ctx context.Context, id, bundleDir string) error {
 		p.Env = append(p.Env, name+"="+placeholder)
 	}
 	b.addHooks(r)
-	return errors.Join(b.addResolver(p.Request.Labels[dirLabel]), b.write(p.Env), writeJSON(filepath.Join(b.dir, planFile), p))
+	return errors.Join(b.addResolver(p.Request.Labels[kept.DirLabel]), b.write(p.Env), writeJSON(filepath.Join(b.dir, planFile), p))
 }
 
 // newPlan takes the container's choice out of its mounts.
@@ -81,14 +82,14 @@ func newPlan(id string, b *bundle) (*plan, error) {
 		choice.Group = client.ComposeGroupPrefix + composeProject
 	}
 	dir = cmp.Or(dir, b.dir) // Podman's bundle is itself the directory that lasts
-	k, err := readKept(dir, choice.Own)
+	k, err := kept.Read(dir, choice.Own)
 	if err != nil {
 		return nil, err
 	}
 	p := new(plan)
 	p.Request = client.CreateRequest{
 		Name: cmp.Or(choice.Name, name, id[:min(len(id), shortID)]), Project: choice.Project, Group: choice.Group,
-		Labels: map[string]string{containerLabel: id, dirLabel: dir}, Env: k.Env, Offline: k.Offline, Given: client.Given{Network: k.Network},
+		Labels: map[string]string{containerLabel: id, kept.DirLabel: dir}, Env: k.Env, Offline: k.Offline, Given: client.Given{Network: k.Network},
 	}
 	// Compose allows names that no peer can have. Such a service still starts.
 	if service != "" && !strings.Contains(service, ".") && !strings.ContainsAny(service[:1], "-_") {

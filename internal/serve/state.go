@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/postern-sh/postern/internal/durable"
 	"github.com/postern-sh/postern/internal/node"
 )
 
@@ -21,7 +22,8 @@ func loadKey(dir string) (key [node.KeySize]byte, err error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		_, _ = rand.Read(key[:])
-		return key, writeDurably(path, hex.EncodeToString(key[:])+"\n")
+		// Records that were encrypted with a key which a power cut then lost could never be read.
+		return key, durable.WriteFile(path, []byte(hex.EncodeToString(key[:])+"\n"), 0o600)
 	}
 	if err != nil {
 		return key, err
@@ -30,25 +32,4 @@ func loadKey(dir string) (key [node.KeySize]byte, err error) {
 		return key, fmt.Errorf("%s: %w", path, err)
 	}
 	return key, nil
-}
-
-// writeDurably leaves the whole file or none, also after a power cut: records that were encrypted
-// with a key which was then lost could never be read.
-func writeDurably(path, text string) error {
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_SYNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	if err = errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
