@@ -188,6 +188,14 @@ func TestOnlyAdminGrants(t *testing.T) {
 
 	f.ok(root, "PATCH /v1/sandboxes/box", `{"network":{"allow":["10.0.0.0/8"],"deny":["10.0.0.5"]}}`)
 	f.refused(client.CodePermissionDenied, operator, "POST /v1/sandboxes/box/network/revoke", `{"allow":["10.0.0.5"]}`)
+
+	const secret = `{"network":{"secrets":[{"env":"KEY","hosts":["example.com"]}]`
+	f.ok(root, "PATCH /v1/sandboxes/box", secret+`,"read_only":["example.com"]}}`)
+	f.refused(client.CodePermissionDenied, operator, "PATCH /v1/sandboxes/box", secret+`}}`)
+	f.call(operator, "POST /v1/sandboxes/box/network", `{"writable":["example.com"]}`)
+	if f.passes("box", "POST https://example.com/") {
+		t.Error("a token made the secret's host writable")
+	}
 }
 
 func TestGrantsComeThroughProjectsAndSets(t *testing.T) {

@@ -82,11 +82,22 @@ func (c Caller) mayGrant(before, after policy.Spec) error {
 		return hinted(fail(client.CodePermissionDenied, "only admin may grant %s", grant),
 			"ask for it in the sandbox's project, or in one of the node's sets")
 	}
-	// "allow 10.0.0.0/8, deny 10.0.0.5" is one grant: dropping the deny would widen it.
-	if deny, ok := firstMissing(denies(before), denies(after)); ok && len(grants) > 0 {
-		return fail(client.CodePermissionDenied, "only admin may drop the deny of %s while the sandbox has %s", deny, grants[0])
+	// "allow 10.0.0.0/8, deny 10.0.0.5" is one grant, and so is a secret for a read-only host.
+	if limit, ok := firstMissing(limits(before), limits(after)); ok && len(grants) > 0 {
+		return fail(client.CodePermissionDenied, "only admin may drop %s while the sandbox has %s", limit, grants[0])
 	}
 	return nil
+}
+
+// limits words a layer's denies and read-only marks.
+func limits(spec policy.Spec) (all []string) {
+	for _, e := range spec.Deny {
+		all = append(all, "the deny of "+e.String())
+	}
+	for _, e := range spec.ReadOnly {
+		all = append(all, "the read-only mark of "+e.String())
+	}
+	return all
 }
 
 // mayJoin lets a group span projects only if admin made every member. Else a token could reach into

@@ -188,14 +188,6 @@ func settle(spec, accepted policy.Spec) policy.Spec {
 	return spec
 }
 
-func denies(spec policy.Spec) []string {
-	var rules []string
-	for _, e := range spec.Deny {
-		rules = append(rules, e.String())
-	}
-	return rules
-}
-
 // sameEntries ignores where entries were written.
 func sameEntries(a, b []policy.Entry) bool {
 	return slices.EqualFunc(a, b, func(x, y policy.Entry) bool {
