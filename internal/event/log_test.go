@@ -99,7 +99,7 @@ func TestQueriesAgreeWithAPlainScan(t *testing.T) {
 			if got := all(t, l, f); !slices.Equal(got, want) {
 				t.Errorf("%+v: %d events, want %d", f, len(got), len(want))
 			}
-			if last, err := l.Last(f, 0, 500); err != nil || !slices.Equal(numbers(last.Events), want[max(len(want)-500, 0):]) {
+			if last, err := l.Last(f, 500); err != nil || !slices.Equal(numbers(last.Events), want[max(len(want)-500, 0):]) {
 				t.Errorf("%+v: the last 500 differ: %v", f, err)
 			}
 		}
@@ -270,7 +270,7 @@ func BenchmarkMillion(b *testing.B) {
 	for name, query := range map[string]func() (Page, error){
 		"page":         func() (Page, error) { return l.Page(Filter{}, l.Head()-500_000, 1000) },
 		"sandbox":      func() (Page, error) { return l.Page(Filter{Sandbox: "s7"}, 0, 1000) },
-		"sandbox-last": func() (Page, error) { return l.Last(Filter{Sandbox: "s7"}, 0, 50) },
+		"sandbox-last": func() (Page, error) { return l.Last(Filter{Sandbox: "s7"}, 50) },
 		"nothing":      func() (Page, error) { return l.Page(Filter{Sandbox: "none"}, 0, 1000) },
 		"open":         func() (Page, error) { return Page{}, open(b, o).Close() },
 	} {

@@ -77,9 +77,9 @@ func (l *Log) page(sel selection, limit int) (Page, error) {
 	return page, nil
 }
 
-// Last returns the newest events before a cursor, or of all if it is 0, up to limit.
-func (l *Log) Last(f Filter, before Cursor, limit int) (Page, error) {
-	sel := l.selection(f, 0, min(l.Head(), before-1))
+// Last returns the newest events, up to limit.
+func (l *Log) Last(f Filter, limit int) (Page, error) {
+	sel := l.selection(f, 0, l.Head())
 	page := Page{Events: []Event{}, Cursor: sel.upTo}
 	for sel.after < sel.upTo && len(page.Events) < limit {
 		found, err := l.step(&sel, true)

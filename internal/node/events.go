@@ -32,7 +32,7 @@ func (n *Node) Events(c Caller, q client.EventQuery) (client.EventPage, error) {
 	}
 	var page event.Page
 	if limit := cmp.Or(q.Limit, DefaultPage); q.Last && after == 0 {
-		page, err = n.opts.Events.Last(filter, 0, limit)
+		page, err = n.opts.Events.Last(filter, limit)
 	} else {
 		page, err = n.opts.Events.Page(filter, after, limit)
 	}
