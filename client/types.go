@@ -142,6 +142,16 @@ type SandboxList struct {
 // An Event records a refusal, an allowed connection or an inspected request.
 type Event = event.Event
 
+// A Stage says at which point an event's traffic was judged.
+type Stage = event.Stage
+
+// The stages, in the order that traffic meets them.
+const (
+	StageDNS     = event.DNS
+	StageConnect = event.Connect
+	StageRequest = event.Request
+)
+
 // An EventQuery selects events. The zero value selects all that the caller may see.
 type EventQuery struct {
 	Sandbox string    `query:"sandbox"`
@@ -185,6 +195,9 @@ func AllowCommand(sandbox, hint string) string {
 
 // An Overview gives a sandbox's totals.
 type Overview = event.Overview
+
+// Traffic counts a sandbox's events by the minute.
+type Traffic = event.Traffic
 
 // A Destination sums up the allowed traffic to one host and port.
 type Destination = event.Destination
