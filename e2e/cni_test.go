@@ -70,6 +70,17 @@ func (c cluster) sandboxes() []client.Sandbox {
 	return all
 }
 
+// wantPodsToWait checks that ADD tells the runtime to try again, and that its DEL then works.
+func wantPodsToWait(t *testing.T, n *lab.Served) {
+	c := cluster{n, freshCNI(t), t}
+	network, pod := c.network("any", ""), c.pod("any")
+	_, err := c.AddNetworkList(t.Context(), network, pod)
+	if e, ok := errors.AsType[*types.Error](err); !ok || e.Code != types.ErrTryAgainLater {
+		t.Errorf("ADD gave %v, want code %d", err, types.ErrTryAgainLater)
+	}
+	lab.Must(t, c.DelNetworkList(t.Context(), network, pod))
+}
+
 func TestCNIPod(t *testing.T) {
 	c, ctx := startCluster(t), t.Context()
 	lab.Need(t, referencePlugins+"/host-local")

@@ -74,7 +74,7 @@ func (c *Cluster) Claim(ctx context.Context, name string, random bool) error {
 	}
 	if err != nil && !random {
 		refusal := unavailable("cannot tell whether the name %s is free: %v", name, err)
-		refusal.Hint = "leave the name out, and the node picks a random one"
+		refusal.Hint = "until etcd is back, only a sandbox with no name can be made: containers and pods must wait"
 		return refusal
 	}
 	return nil

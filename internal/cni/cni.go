@@ -69,7 +69,11 @@ func withCode(err error) error {
 		return types.NewError(types.ErrTryAgainLater, err.Error(), "")
 	}
 	if refusal, ok := errors.AsType[*client.Error](err); ok {
-		return types.NewError(types.ErrInternal, refusal.Message, refusal.Hint)
+		code := types.ErrInternal
+		if refusal.Code == client.CodeUnavailable { // the node is stopping, or its cluster has lost etcd
+			code = types.ErrTryAgainLater
+		}
+		return types.NewError(code, refusal.Message, refusal.Hint)
 	}
 	return err
 }
