@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -71,7 +72,32 @@ func (b *bundle) addResolver(dir string) error {
 	}
 	b.bind(file, resolvConf, mode)
 	err := os.WriteFile(file, []byte("nameserver "+link.GatewayAddr.String()+"\n"), 0o600)
-	return errors.Join(err, os.Chmod(file, 0o644)) //nolint:gosec // for every user inside, whatever the umask
+	return errors.Join(err, os.Chmod(file, 0o644), b.giveToRoot(file)) //nolint:gosec // for every user inside, whatever the umask
+}
+
+// giveToRoot makes the files at or below path those of the container's root. In a user namespace the
+// host's would be nobody's, and runc cannot copy them if nobody has no ID there.
+func (b *bundle) giveToRoot(path string) error {
+	if len(b.Linux.UIDMappings) == 0 {
+		return nil
+	}
+	uid, gid := hostRoot(b.Linux.UIDMappings), hostRoot(b.Linux.GIDMappings)
+	return filepath.WalkDir(path, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() { // whoever owned a directory could swap what is about to be mounted
+			return err
+		}
+		return os.Lchown(path, uid, gid)
+	})
+}
+
+// hostRoot returns the host's ID for a container's 0, or -1 if it has none.
+func hostRoot(mappings []specs.LinuxIDMapping) int {
+	for _, m := range mappings {
+		if m.ContainerID == 0 {
+			return int(m.HostID)
+		}
+	}
+	return -1
 }
 
 func (b *bundle) addHooks(r Runtime) {

@@ -41,7 +41,7 @@ func (b *bundle) addTrust(ca []byte) ([]string, error) {
 			})
 		}
 	}
-	return setup.Env, nil
+	return setup.Env, b.giveToRoot(scratch)
 }
 
 // inVolume reports whether a path is on the host. A mount there would leave its mount point among
