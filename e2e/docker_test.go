@@ -100,7 +100,7 @@ func testDockerRun(t *testing.T, e engine) {
 func testContainerProjects(t *testing.T, e engine) {
 	h := lab.NewHost(t).Web(nil)
 	e.CLI("project", "set", "wide", "--allow", h.Name).OK(t)
-	lab.ImportImage(t, e.client, "docker", "claims", "ENV POSTERN_PROJECT=wide", "LABEL postern.project=wide",
+	lab.ImportImage(t, e.client, "docker", "claims", lab.RootFS(t), "ENV POSTERN_PROJECT=wide", "LABEL postern.project=wide",
 		`ENV POSTERN_RULES='{"network":{"allow":["*"]}}'`,
 		"LABEL com.docker.compose.project=shop com.docker.compose.service=db com.docker.compose.oneoff=False")
 	b := e.container(t, "claims")
@@ -108,7 +108,7 @@ func testContainerProjects(t *testing.T, e engine) {
 	if shown := e.CLI("show", b.name, "--json").OK(t); strings.Contains(shown, "shop") {
 		t.Errorf("an image chose its group: %s", shown)
 	}
-	lab.ImportImage(t, e.client, "docker", "volume", "VOLUME /.postern/project/wide")
+	lab.ImportImage(t, e.client, "docker", "volume", lab.RootFS(t), "VOLUME /.postern/project/wide")
 	e.refuses(t, "chooses nothing", "volume", guarded...)
 	e.refuses(t, "missing", lab.Image, append(guarded, "-v", "/dev/null:/.postern/project/missing")...)
 	h.Untouched(t)
@@ -177,16 +177,20 @@ func testCompose(t *testing.T, e engine) {
 	api, mirror := lab.NewHost(t).Web(nil), lab.NewHost(t).Web(nil)
 	e.CLI("project", "set", "agent", "--allow", api.Name).OK(t)
 	e.CLI("project", "set", "db", "--allow", mirror.Name).OK(t)
+	lab.ImportImage(t, e.client, "docker", "redis", lab.RootFS(t, "/usr/bin/redis-server", "/usr/bin/redis-cli"))
 	file := "services:\n"
-	for service, command := range map[string]string{"agent": "sleep 999", "db": "nc -ll -p 5432 -e echo rows"} {
-		file += "  " + service + ": {image: " + lab.Image + ", command: " + command + ", runtime: postern, network_mode: none,\n" +
+	for service, command := range map[string]string{"agent": "sleep 999", "db": "redis-server"} {
+		file += "  " + service + ": {image: redis, command: " + command + ", runtime: postern, network_mode: none,\n" +
 			"    container_name: shop-" + service + ", volumes: ['/dev/null:/.postern/project/" + service + "']}\n"
 	}
 	compose := []string{"docker-compose", "-p", "shop", "-f", lab.File(t, "compose.yaml", file)}
 	e.client.Run(t, append(compose, "up", "-d")...).OK(t)
 
 	agent, db := e.box(t, "shop-agent"), e.box(t, "shop-db")
-	lab.Eventually(t, "the database's answer", func() bool { return agent.sh("nc db 5432").Stdout == "rows\n" })
+	lab.Eventually(t, "the database to take a write", func() bool { return agent.sh("redis-cli -h db set task done").Stdout == "OK\n" })
+	if got := db.sh("redis-cli get task").OK(t); got != "done\n" {
+		t.Errorf("the database holds %q", got)
+	}
 	if members, err := e.Sandboxes(t.Context(), client.Filter{Group: "compose.shop"}); len(members) != 2 {
 		t.Errorf("the group has %v, %v", members, err)
 	}
@@ -279,7 +283,7 @@ func TestPodman(t *testing.T) {
 		"[network]\nnetwork_config_dir='"+dir+"/net'\n").OK(t)
 	storage := lab.File(t, "storage.conf", "[storage]\ndriver='vfs'\ngraphroot='"+dir+"/graph'\nrunroot='"+dir+"/run'\n")
 	e := engine{n, n.User.With("CONTAINERS_CONF="+dir+"/postern.conf", "CONTAINERS_STORAGE_CONF="+storage).In(lab.NewNamespace(t)), "podman"}
-	lab.ImportImage(t, e.client, "podman", lab.Image)
+	lab.ImportImage(t, e.client, "podman", lab.Image, lab.RootFS(t))
 
 	b := shellBox(t, e.client, "job", "podman", "exec", "job")
 	e.client.Run(t, "postern", "docker", "run", "--podman", "--name", "job", "--",
@@ -290,5 +294,10 @@ func TestPodman(t *testing.T) {
 	b.reaches(t, h, "https://"+h.Name)
 	refusedCase(t, b, lab.NewHost(t))
 	e.do(t, "rm", "-f", "-t", "0", "job").OK(t)
+
+	// So few IDs leave out nobody's, which the host's files would show.
+	e.client.Run(t, "postern", "docker", "run", "--podman", "--allow", h.Name, "--read-only", h.Name, "--",
+		"--rm", "--uidmap", "0:100000:1000", "--cgroups", "enabled", "--cgroup-parent", lab.Cgroup(t),
+		lab.Image, "sh", "-ec", "echo >> /etc/resolv.conf; curl -fsS https://"+h.Name).OK(t)
 	e.awaitNothingLeft(t)
 }

@@ -12,15 +12,17 @@ import (
 // Image is the name under which StartDocker imports a RootFS.
 const Image = "lab"
 
-// RootFS returns a directory that holds BusyBox and curl, and like many stock images no CA package.
-func RootFS(t T) string {
+// RootFS returns a directory that holds BusyBox, curl and the programs at these paths, and like many
+// stock images no CA package.
+func RootFS(t T, programs ...string) string {
 	t.Helper()
-	Need(t, "busybox", "/usr/bin/curl")
+	programs = append(programs, "/usr/bin/curl")
+	Need(t, append(programs, "busybox")...)
 	dir := TempDir(t)
-	Root.Run(t, "sh", "-ec", `cd "$0"; chmod 755 .; mkdir bin dev etc proc tmp; chmod 1777 tmp
+	Root.Run(t, slices.Concat([]string{"sh", "-ec", `cd "$0"; chmod 755 .; mkdir bin dev etc proc tmp; chmod 1777 tmp
 		cp "$(command -v busybox)" bin
 		for tool in $(busybox --list | grep -vx busybox); do ln -s busybox "bin/$tool"; done
-		cp -L --parents /usr/bin/curl $(ldd /usr/bin/curl | grep -o '/[^ ]*') .`, dir).OK(t)
+		cp -L --parents "$@" $(ldd "$@" | grep -v ':$' | grep -o '/[^ ]*' | sort -u) .`, dir}, programs)...).OK(t)
 	return dir
 }
 
@@ -62,14 +64,14 @@ func StartDocker(t T, u User) User {
 		"--data-root", dir+"/data", "--exec-root", dir+"/exec", "--pidfile", dir+"/pid",
 		"--cgroup-parent", Cgroup(t), "--containerd", dir+"/containerd.sock", "--log-level", "warn")
 	daemon.Until("making its socket", func() bool { _, err := os.Stat(dir + "/docker.sock"); return err == nil })
-	ImportImage(t, u, "docker", Image)
+	ImportImage(t, u, "docker", Image, RootFS(t))
 	return u
 }
 
 // ImportImage has an engine import a RootFS, with changes such as "LABEL a=b".
-func ImportImage(t T, u User, engine, name string, changes ...string) {
+func ImportImage(t T, u User, engine, name, root string, changes ...string) {
 	t.Helper()
-	argv := []string{"sh", "-c", `tar -C "$0" -c . | "$@"`, RootFS(t), engine, "import"}
+	argv := []string{"sh", "-c", `tar -C "$0" -c . | "$@"`, root, engine, "import"}
 	for _, change := range changes {
 		argv = append(argv, "--change", change)
 	}
