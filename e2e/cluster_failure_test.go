@@ -91,6 +91,14 @@ func (s *storm) shut(n *lab.ClusterNode, set, report string) {
 	})
 }
 
+func awaitRefusal(t *testing.T, n *lab.ClusterNode, h *lab.Host) {
+	t.Helper()
+	lab.Eventually(t, n.Name+" to catch up past the compaction", func() bool {
+		answer, err := n.Check(t.Context(), "box-"+n.Name, h.AddrPort(echoPort))
+		return err == nil && !answer.Allowed
+	})
+}
+
 func TestClusterUnderFailures(t *testing.T) {
 	t.Parallel()
 	etcd := lab.NewEtcd(t, nil)
@@ -125,10 +133,7 @@ func TestClusterUnderFailures(t *testing.T) {
 		wantNote(t, stranded.Wait(), 1, "nothing was changed: etcd is unavailable")
 		etcd.Compact()
 		c.Net.Heal(t)
-		lab.Eventually(t, "c to catch up past the compaction", func() bool {
-			answer, err := c.Check(t.Context(), "box-c", hosts["second"].AddrPort(echoPort))
-			return err == nil && !answer.Allowed
-		})
+		awaitRefusal(t, c, hosts["second"])
 		wantCut(t, streams[2])
 	})
 	s.during([]int{0, 2}, func() {
@@ -137,6 +142,9 @@ func TestClusterUnderFailures(t *testing.T) {
 		s.shut(c, "third", "not yet applied on b;")
 		etcd.Compact()
 		b.Start()
+		if strings.Contains(b.Postern.Stderr(), "starting with the last records") { // etcd was too slow for its start
+			awaitRefusal(t, b, hosts["third"])
+		}
 		wantClosedTo(t, s.boxes[1], hosts["third"])
 	})
 
@@ -187,7 +195,8 @@ func TestClusterWithEtcdDown(t *testing.T) {
 		t.Error("a restarted node has forgotten the others' addresses")
 	}
 	wantNote(t, b.CLI("project", "allow", "web", toRevoked), 1, "nothing was changed: etcd is unavailable")
-	wantNote(t, b.CLI("create", "named"), 1, "cannot tell whether the name named is free")
+	wantNote(t, b.CLI("create", "named"), 1, "cannot tell whether the name named is free: etcd is unavailable", "containers and pods must wait")
+	wantPodsToWait(t, b.Served)
 	b.CLI("run", "--node", b.Socket(), "--project", "web", "--", "true").OK(t)
 	unnamed, err := b.Create(t.Context(), client.CreateRequest{})
 	lab.Must(t, err)

@@ -14,6 +14,10 @@ import (
 	"github.com/postern-sh/postern/internal/lab"
 )
 
+// On a busy machine an emulated guest misses timer ticks. Linux must neither panic over that at boot,
+// nor report it amid a script's output.
+const guestKernelFlags = "console=ttyS0 panic=-1 cryptomgr.notests no_timer_check nosoftlockup loglevel=1"
+
 // guestInit takes its network from DHCP, serves /www, and runs each line from the console.
 const guestInit = `#!/bin/sh
 export PATH=/bin:/usr/bin CURL_CA_BUNDLE=/roots.pem
@@ -45,7 +49,7 @@ func bootGuest(t *testing.T, node lab.User, name string, wrapper ...string) box 
 
 	cmd := node.Command(slices.Concat(wrapper, []string{
 		"qemu-system-x86_64", "-accel", "tcg", "-m", "256", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
-		"-kernel", files + "/vmlinuz", "-initrd", files + "/initrd", "-append", "console=ttyS0 quiet panic=-1 cryptomgr.notests",
+		"-kernel", files + "/vmlinuz", "-initrd", files + "/initrd", "-append", guestKernelFlags,
 		"-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile=",
 	})...)
 	console, err := cmd.StdinPipe()

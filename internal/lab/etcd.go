@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"testing"
 )
 
 // An Etcd is a real etcd of three members, each at an address of its own in the internet.
@@ -47,6 +48,9 @@ func NewEtcd(t T, ca *Authority) *Etcd {
 			"etcd", "--name", h.Name, "--data-dir", filepath.Join(e.Dir, h.Name), "--initial-cluster", strings.Join(peers, ","),
 			"--listen-client-urls", clients, "--advertise-client-urls", clients, "--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer,
 			"--pre-vote", "--bcrypt-cost=4", "--logger=zap", "--log-level=error", "--enable-grpc-gateway=false",
+		}
+		if testing.Testing() { // a sync that a busy disk holds up for a second costs etcd its leader
+			argv = append(argv, "--unsafe-no-fsync")
 		}
 		if ca != nil {
 			cert, key := ca.IssueFiles(t, h.Addr.String())

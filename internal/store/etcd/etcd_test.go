@@ -99,8 +99,9 @@ func lease(t *testing.T, s *etcd.Store) {
 		if !held || err != nil || (entry.Revision != 0) != (i == 0) {
 			t.Errorf("lease %d: held %v; after its end the key is at %d, %v", i, held, entry.Revision, err)
 		}
-		if held, err := s.Renew(t.Context(), lease); held || err != nil {
-			t.Errorf("an ended lease: held %v, %v", held, err)
-		}
+		lab.Eventually(t, "the leader, who renews, to know of the lease's end", func() bool {
+			held, err := s.Renew(t.Context(), lease)
+			return !held && err == nil
+		})
 	}
 }

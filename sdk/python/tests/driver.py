@@ -32,7 +32,7 @@ async def echo(box, port, size):
 
 
 async def fetch(box, port):
-    http = box.http(port)
+    http = box.http(port, timeout=90)
     bodies = [(await done(http.post(path, content=b"hello"))).text for path in ("/a", "/b?c")]
     await close(http)
     return bodies
