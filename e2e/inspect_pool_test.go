@@ -69,3 +69,27 @@ func TestUploadGoesOnAfterAnEarlyYes(t *testing.T) {
 	fmt.Fprint(conn, "late")
 	lab.Eventually(t, "the body", func() bool { return strings.HasSuffix(string(h.Received()), "late") })
 }
+
+func TestABurstOfStreamsSharesAFewOriginConnections(t *testing.T) {
+	t.Parallel()
+	const streams = 240
+	var arrived sync.WaitGroup
+	arrived.Add(streams)
+	h := lab.NewHost(t).Web(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		arrived.Done()
+		arrived.Wait()
+	}))
+	client := http2InTLS.client(t, lab.Plain.Sandbox(t, inspectAll(t, h.Name)...))
+	client.Transport.(*http.Transport).MaxConnsPerHost = 3
+	var requests sync.WaitGroup
+	for range streams {
+		requests.Go(func() {
+			if status, _, err := lab.Get(client, "https://"+h.Name); status != http.StatusOK {
+				t.Errorf("got %d and %v", status, err)
+			}
+		})
+	}
+	if requests.Wait(); h.Conns() > 10 {
+		t.Errorf("the origin saw %d connections", h.Conns())
+	}
+}

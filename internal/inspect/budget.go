@@ -20,7 +20,7 @@ const (
 	// connCost is a goroutine and a read buffer, and tlsCost the records in and out.
 	connCost, tlsCost = 16 << 10, 48 << 10
 	// http2Cost adds the server's goroutines, its tables and a head that is still arriving.
-	http2Cost = 128<<10 + frameSize + uploadWindow
+	http2Cost = 128<<10 + frameSize + uploadWindow + batchCost
 	// copyCost is the buffers of one direction of a message.
 	copyCost = copyBufferSize + writeBufferSize
 	// requestCost is a connection to the origin, and the response on its way.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -26,7 +27,7 @@ func (c *client) serveHTTP2(ctx context.Context, conn net.Conn) {
 		return
 	}
 	_ = conn.SetReadDeadline(time.Time{})
-	listener := &oneConn{conn: conn, addr: conn.LocalAddr(), ended: make(chan struct{})}
+	listener := &oneConn{conn: newBatchConn(conn), addr: conn.LocalAddr(), ended: make(chan struct{})}
 	var running sync.RWMutex // read-locked by each handler
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -55,14 +56,15 @@ func (c *client) serveHTTP2(ctx context.Context, conn net.Conn) {
 	running.Lock()
 }
 
+// http2Only makes net/http assume HTTP/2. It sees no TLS, which is below the batchConn.
 func http2Only() *http.Protocols {
 	var p http.Protocols
-	p.SetHTTP2(true)
 	p.SetUnencryptedHTTP2(true)
 	return &p
 }
 
 func (c *client) serveStream(w http.ResponseWriter, req *http.Request) {
+	growStack()
 	s := &http2Stream{w: w, req: req}
 	x := newExchange(c, req, s)
 	defer x.tab.settle()
@@ -70,6 +72,15 @@ func (c *client) serveStream(w http.ResponseWriter, req *http.Request) {
 	if s.aborted {
 		panic(http.ErrAbortHandler) // net/http's way to reset a stream
 	}
+}
+
+// growStack makes a new goroutine's stack as large as a request needs, while it is cheap to move.
+// Growing it step by step took a tenth of a request's time.
+//
+//go:noinline
+func growStack() {
+	var room [8 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 // An http2Stream answers one HTTP/2 request.

@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -28,17 +27,18 @@ func newHTTP2Conn(ctx context.Context, conn net.Conn, narrow bool) (*http.Client
 	if narrow {
 		window = narrowWindow
 	}
-	dialled := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	batched := newBatchConn(conn)
+	dialled := func(context.Context, string, string) (net.Conn, error) { return batched, nil }
 	transport := &http.Transport{
-		DialContext: dialled, DialTLSContext: dialled, Protocols: http2Only(),
+		DialContext: dialled, Protocols: http2Only(),
 		DisableCompression: true, MaxResponseHeaderBytes: maxResponseHead,
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: window, MaxReadFrameSize: originFrameSize},
 	}
-	scheme := "http"
-	if _, ok := conn.(*tls.Conn); ok {
-		scheme = "https"
+	client, err := transport.NewClientConn(ctx, "http", "origin:0") // the address is never dialled
+	if err != nil {
+		batched.stop(err)
 	}
-	return transport.NewClientConn(ctx, scheme, "origin:0") // the address is never dialled
+	return client, err
 }
 
 func (c *originConn) roundTripHTTP2(ctx context.Context, x *exchange) (*response, error) {

@@ -18,6 +18,8 @@ const (
 	// The bounds on kept connections leave the node's descriptors to traffic.
 	maxKeptPerOrigin = 512
 	maxKept          = 1024
+	// maxWaits bounds the dials that a request waits for. Each usually brings room for 100 streams.
+	maxWaits = 4
 	// trustIdle is how long a connection goes unchecked, for a request that can be sent again.
 	trustIdle = 100 * time.Millisecond
 )
@@ -55,16 +57,18 @@ type bucket struct {
 	// dialling is set during a dial that may yield an HTTP/2 connection, and closed after it.
 	dialling  chan struct{}
 	onlyHTTP1 bool
+	// adopted counts the dials that worked.
+	adopted int
 }
 
 // take reserves a connection to one of addrs. If there is none the caller dials, and calls dialled
 // afterwards: other HTTP/2 requests wait for that dial, rather than each making its own.
 func (p *pool) take(ctx context.Context, key poolKey, addrs []netip.Addr, replayable bool) (_ *originConn, dialled func()) {
-	for waited := false; ; {
+	for waits, seen := 0, 0; ; {
 		p.mu.Lock()
 		b := p.bucket(key)
 		c, idle := p.reserve(b, addrs)
-		dialling := b.dialling
+		dialling, adopted := b.dialling, b.adopted
 		if c == nil && dialling == nil && key.http2 && !b.onlyHTTP1 {
 			b.dialling = make(chan struct{})
 			p.mu.Unlock()
@@ -72,14 +76,15 @@ func (p *pool) take(ctx context.Context, key poolKey, addrs []netip.Addr, replay
 		}
 		p.mu.Unlock()
 		switch {
-		case c == nil && (dialling == nil || waited):
+		// A dial that worked was filled by others, so the next is worth waiting for. One that failed is not.
+		case c == nil && (dialling == nil || waits > 0 && adopted == seen || waits == maxWaits):
 			return nil, func() {}
 		case c == nil:
 			select {
 			case <-dialling:
 			case <-ctx.Done():
 			}
-			waited = true
+			waits, seen = waits+1, adopted
 		case c.http2 != nil, replayable && idle < trustIdle, c.socket.quiet():
 			return c, nil
 		default:
@@ -123,7 +128,7 @@ func (p *pool) adopt(c *originConn) {
 	}
 	c.pool, c.lastUsed = p, time.Now()
 	b := p.bucket(c.key)
-	b.onlyHTTP1 = c.http2 == nil
+	b.onlyHTTP1, b.adopted = c.http2 == nil, b.adopted+1
 	if c.http2 != nil {
 		_ = c.http2.Reserve() // if it fails, so does the request
 		b.conns = append(b.conns, c)

@@ -130,10 +130,12 @@ func TestSlowClientsAreDropped(t *testing.T) {
 		tls  bool
 		want time.Duration
 	}{
-		"idle":          {"GET /ok HTTP/1.1\r\nHost: a.test\r\n\r\n", false, clientIdleTimeout},
-		"half a head":   {"GET /ok HTTP/1.1\r\nHost", false, headTimeout},
-		"half a hello":  {"\x16\x03\x01", true, headTimeout},
-		"half a prefix": {"PRI", false, headTimeout},
+		"idle":           {"GET /ok HTTP/1.1\r\nHost: a.test\r\n\r\n", false, clientIdleTimeout},
+		"half a head":    {"GET /ok HTTP/1.1\r\nHost", false, headTimeout},
+		"half a hello":   {"\x16\x03\x01", true, headTimeout},
+		"half a prefix":  {"PRI", false, headTimeout},
+		"half a preface": {"PRI * HTTP/2.0", false, headTimeout},
+		"idle in HTTP/2": {"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + "\x00\x00\x00\x04\x00\x00\x00\x00\x00", false, clientIdleTimeout},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { // on a simulated clock
