@@ -72,7 +72,7 @@ func NewRequest(method, link string) (Request, error) {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || !isToken(method) {
 		return Request{}, fault(method+" "+link, "is not a method and an http or https URL", "")
 	}
-	r := Request{TLS: u.Scheme == "https", Method: method, Path: u.EscapedPath(), Query: u.RawQuery}
+	r := Request{TLS: u.Scheme == "https", Method: method, Path: TypedPath(u), Query: u.RawQuery}
 	port := "80"
 	if r.TLS {
 		port = "443"
@@ -80,6 +80,10 @@ func NewRequest(method, link string) (Request, error) {
 	r.Conn, err = connTo(u.Hostname(), cmp.Or(u.Port(), port))
 	return r, err
 }
+
+// TypedPath returns the path of u as it is judged and sent, with every escape kept. EscapedPath alone
+// would turn %2f into a slash in a path that also has a character such as "|".
+func TypedPath(u *url.URL) string { return cmp.Or(u.RawPath, u.EscapedPath(), "/") }
 
 func parseConn(text string) (Conn, error) {
 	rest, proto, _ := strings.Cut(text, "/")

@@ -116,3 +116,14 @@ func TestRefusal(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+// check and the Worker handler start from a URL, and must judge the path that would be sent.
+func TestAnEscapedSlashInAURLStaysInItsSegment(t *testing.T) {
+	p := sandbox(t, `allow: [{host: a.test, requests: ["GET /a/*"]}]`)
+	for path, want := range map[string]bool{"/a/b|": true, "/a/b%2fc|": true, "/a%2fb|": false} {
+		r, err := policy.NewRequest("GET", "https://a.test"+path)
+		if got := p.DecideRequest(r).Allowed; got != want || err != nil {
+			t.Errorf("%s: got %v and %v", path, got, err)
+		}
+	}
+}

@@ -27,7 +27,7 @@ type target struct {
 
 // aim finds the request's target. It refuses whatever an origin could read differently.
 func (x *exchange) aim() *problem {
-	x.path, x.query = typedPath(x.req.URL), typedQuery(x.req.URL)
+	x.path, x.query = policy.TypedPath(x.req.URL), typedQuery(x.req.URL)
 	if p := checkSyntax(x.req, &x.target); p != nil {
 		return p
 	}
@@ -60,12 +60,6 @@ func (x *exchange) aimByURL(port uint16) *problem {
 		return badRequest("a request to the proxy needs an http or https URL, or CONNECT")
 	}
 	return nil
-}
-
-// typedPath keeps every escape: EscapedPath alone would turn %2f into a slash in a path that also
-// has a character such as "|".
-func typedPath(u *url.URL) string {
-	return cmp.Or(u.RawPath, u.EscapedPath(), "/")
 }
 
 func typedQuery(u *url.URL) string {
