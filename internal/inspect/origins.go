@@ -9,9 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
 	"strings"
-	"sync"
 
 	"github.com/postern-sh/postern/internal/dial"
 	"github.com/postern-sh/postern/internal/trust"
@@ -29,22 +27,10 @@ type origins struct {
 }
 
 func newOrigins(dialer *dial.Dialer, rootFiles []string) (*origins, error) {
-	var extra []byte
-	for _, file := range rootFiles {
-		pem, err := os.ReadFile(file)
-		if err != nil {
-			return nil, fmt.Errorf("upstream_ca: %w", err)
-		}
-		if !x509.NewCertPool().AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("upstream_ca: %s holds no PEM certificate", file)
-		}
-		extra = append(append(extra, pem...), '\n')
+	roots, err := trust.OriginRoots(rootFiles)
+	if err != nil {
+		return nil, err
 	}
-	roots := sync.OnceValue(func() *x509.CertPool {
-		roots := trust.OriginRoots()
-		roots.AppendCertsFromPEM(extra)
-		return roots
-	})
 	return &origins{dialer: dialer, roots: roots, sessions: tls.NewLRUClientSessionCache(maxSessions)}, nil
 }
 

@@ -46,8 +46,6 @@ func UserBundle(extraFiles []string) (*Bundle, error) {
 	return NewBundle("", data, extraFiles)
 }
 
-var errNoCertificate = errors.New("it holds no certificate in PEM")
-
 // NewBundle returns the bundle of a CA, the system's roots, those that this process's variables
 // name and those in extraFiles. It is built once for each state of these, under cacheDir or, if that
 // is empty, in the user's cache.
@@ -60,7 +58,7 @@ func NewBundle(cacheDir string, caPEM []byte, extraFiles []string) (*Bundle, err
 	if err != nil {
 		return nil, err
 	}
-	system, named := host.files(systemBundles), host.files(namedFiles(os.Environ()))
+	system, named := host.files(systemBundles), host.files(absolute(namedFiles(os.Environ())))
 	b := &Bundle{Dir: filepath.Join(cacheDir, cacheKey(ca[0], slices.Concat(system, named, extraFiles)))}
 	if b.use() {
 		return b, nil
@@ -76,6 +74,14 @@ func NewBundle(cacheDir string, caPEM []byte, extraFiles []string) (*Bundle, err
 	}
 	prune(cacheDir)
 	return b, nil
+}
+
+// absolute reads paths as the user's programs would, from the working directory.
+func absolute(paths []string) []string {
+	for i, path := range paths {
+		paths[i], _ = filepath.Abs(path) // on failure it is empty, and so not found
+	}
+	return paths
 }
 
 func bundleCache(dir string) (string, error) {
@@ -96,21 +102,6 @@ func cacheKey(seed []byte, files []string) string {
 	}
 	sum := sha256.Sum256(state)
 	return hex.EncodeToString(sum[:12])
-}
-
-func readExtra(files []string) (extra roots, err error) {
-	for _, file := range files {
-		data, err := os.ReadFile(file)
-		if err != nil {
-			return nil, fmt.Errorf("upstream_ca: %w", err)
-		}
-		found := parsePEM(data)
-		if len(found) == 0 {
-			return nil, fmt.Errorf("upstream_ca: %s: %w", file, errNoCertificate)
-		}
-		extra = append(extra, found...)
-	}
-	return extra, nil
 }
 
 func (b *Bundle) path(name string) string { return filepath.Join(b.Dir, name) }
