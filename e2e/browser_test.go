@@ -65,9 +65,16 @@ func (b browser) sees(selector, text string) {
 	b.until(fmt.Sprintf("document.querySelector(%q).textContent.includes(%q)", selector, text))
 }
 
+// click aims the mouse by script, since a live page replaces the nodes that the driver keeps track of.
 func (b browser) click(selector string) {
 	b.t.Helper()
-	b.do(chromedp.Click(chromedp.CSS(selector), chromedp.NodeVisible))
+	element := fmt.Sprintf("document.querySelector(%q)", selector)
+	b.until(element + ".checkVisibility()")
+	var x, y float64
+	_, err := fmt.Sscan(b.eval(fmt.Sprintf(
+		"(e => { e.scrollIntoView({block: 'center'}); const r = e.getBoundingClientRect(); return `${r.x + r.width/2} ${r.y + r.height/2}` })(%s)", element)), &x, &y)
+	lab.Must(b.t, err)
+	b.do(chromedp.MouseClickXY(x, y))
 }
 
 // press clicks the button whose label starts so.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -63,11 +64,7 @@ func anHourOfWork(log *event.Log, sandboxes [][2]string) {
 func TestEveryPageFitsItsScreen(t *testing.T) {
 	t.Parallel()
 	n, b := lab.Plain.Serve(t, "--listen", "127.0.0.1:0", "--name", "build-01"), newBrowser(t)
-	visit := func(name, path string) {
-		b.do(chromedp.Navigate(n.URL() + path))
-		b.until("document.querySelector('#link')?.textContent !== ''")
-		b.look(name)
-	}
+	visit := func(name, path string) { b.visit(name, n.URL()+path) }
 	visit("signin", "/signin")
 	token := newToken(t, n, client.ScopeAdmin)
 	b.signIn(n.URL(), token)
@@ -99,13 +96,73 @@ func TestEveryPageFitsItsScreen(t *testing.T) {
 	b.look("rules")
 }
 
-// look checks that the page needs no sideways scrolling, and saves pictures of it if asked to.
+// The longest names that can be, and the states that a usual day does not show.
+func TestOddPagesFitTheirScreens(t *testing.T) {
+	t.Parallel()
+	long, label := strings.Repeat("w", 128), strings.Repeat("w", 61)+"."
+	host := strings.Repeat(label, 4) + "test"
+	n, b := lab.Plain.Serve(t, "--listen", "127.0.0.1:0", "--name", label+"test"), newBrowser(t)
+	visit := func(name, path string) { b.visit(name, n.URL()+path) }
+	n.CLI("project", "set", long, "--deny", "*."+host[2:]).OK(t)
+	n.CLI("create", long, "--proxy", "--project", long, "--group", long).OK(t)
+	n.CLI("create", "shut", "--proxy", "--project", long, "--offline", "--mode", "audit").OK(t)
+	withHistory(t, n, func(log *event.Log) {
+		for _, e := range []event.Event{
+			{Host: host, Reason: "no-rule"},
+			{Host: "api.stripe.com", Reason: "no-rule"},
+			{Host: "mirror.corp.example", Reason: "private"},
+			{Host: "busy.test", Reason: "limit", Error: "more than 8192 open connections"},
+			{Host: host, Reason: "read-only", Method: "POST", Path: strings.Repeat("/"+long, 7)},
+			{Host: host, Reason: "no-rule", Allowed: true, Sent: 1 << 40, Received: 1 << 50},
+			{Host: "down.test", Reason: "allowed", Rule: "down.test", Allowed: true, Error: "connection refused"},
+		} {
+			e.Time, e.Project, e.Sandbox, e.Stage, e.Port, e.Protocol = time.Now(), long, long, event.Connect, 443, "tcp"
+			log.Record(e)
+		}
+	})
+	b.do(chromedp.Navigate(n.URL()))
+	b.submit("#token", "wrong")
+	b.sees(".result", "wrong or revoked")
+	b.look("wrong-token")
+
+	b.signIn(n.URL(), newToken(t, n, client.ScopeAdmin))
+	b.open(n.URL() + "/sandboxes/" + long)
+	b.press("Allow api.stripe.com")
+	b.sees(".settled", "allowed now")
+	b.look("long-activity")
+	b.open(n.URL() + "/settings/set?name=pypi")
+	b.submit("textarea", "allow: [mirror.corp.example]")
+	b.sees("#about", "Restore")
+	b.look("edited-set")
+	for name, path := range map[string]string{
+		"long-overview": "/", "long-events": "/events", "long-settings": "/settings", "long-project": "/settings/project?name=" + long,
+		"no-match": "/?q=nothing", "no-events": "/events?sandbox=shut", "offline": "/sandboxes/shut/rules", "bad-name": "/settings/set?name=a.b",
+	} {
+		visit(name, path)
+	}
+
+	b.signIn(n.URL()+"/signin", newToken(t, n, client.ScopeRead))
+	visit("forbidden", "/settings")
+	b.open(n.URL() + "/sandboxes/" + long + "/rules")
+	b.submit(".check input", "api.stripe.com")
+	b.sees(".check output", "Passes")
+	b.look("reader")
+}
+
+func (b browser) visit(name, url string) {
+	b.t.Helper()
+	b.do(chromedp.Navigate(url))
+	b.until("document.querySelector('#link')?.textContent !== ''")
+	b.look(name)
+}
+
+// look checks that the page needs no sideways scrolling and no card cuts its content off, and saves pictures of it if asked to.
 func (b browser) look(name string) {
 	b.t.Helper()
 	for _, width := range []int64{390, 1200} {
 		b.do(chromedp.EmulateViewport(width, 700))
-		if b.eval("document.documentElement.scrollWidth > innerWidth") != "false" {
-			b.t.Errorf("the page %s is wider than %d pixels", name, width)
+		if b.eval("[...document.querySelectorAll('html, .card')].some(e => e.scrollWidth > e.clientWidth + 1)") != "false" {
+			b.t.Errorf("the page %s, or a card on it, does not fit in %d pixels", name, width)
 		}
 		for _, theme := range []string{"dark", "light"} {
 			if *screenshots != "" {

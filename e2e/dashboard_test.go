@@ -90,6 +90,7 @@ func TestEditingRulesInTheDashboard(t *testing.T) {
 	b.sees(".editor output", "is a URL")
 	b.sees(".gutter mark", "3")
 	b.submit("textarea", "# kept\nallow: [pypi, "+own.Name+"]")
+	b.sees(".editor output", "Saved")
 	b.sees("#effective", own.Name)
 	b.submit(".check input", own.Name)
 	b.sees(".check output", "Passes")
@@ -137,6 +138,7 @@ func TestRunWithUI(t *testing.T) {
 	if status, _, _ := lab.Get(lab.Node.Client(t), link); status != 401 {
 		t.Errorf("the link's second use got %d", status)
 	}
+	b.open(link) // The browser that used it is still let in.
 
 	// A page of another origin, such as a port that the sandbox published, has the cookie sent.
 	dashboard := b.eval("location.href")

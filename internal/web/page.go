@@ -91,7 +91,7 @@ func (d *Dashboard) load(r *http.Request, load loader) (page view, status int) {
 		return view{redirect: "/signin"}, http.StatusUnauthorized
 	}
 	if status = statusOf(err); err != nil {
-		page = view{template: "problem", Title: http.StatusText(status), Data: problemOf(err)}
+		page = view{template: "problem", Title: sentence(strings.ToLower(http.StatusText(status))), Data: problemOf(err)}
 	}
 	if v != nil {
 		page.Node, page.Unanswered = v.node, v.unanswered

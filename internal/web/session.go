@@ -93,6 +93,11 @@ func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxSignInForm)
 	who, err := d.identify(r)
 	if who == nil {
+		// The browser that has used a link may follow it again, as from the terminal's history.
+		if _, none := d.sessions.find(r); none == nil && err != nil && r.Method == http.MethodGet {
+			http.Redirect(w, r, "/", http.StatusSeeOther)
+			return
+		}
 		status := http.StatusOK
 		if err != nil {
 			status = http.StatusUnauthorized

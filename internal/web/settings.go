@@ -80,7 +80,7 @@ func setBadge(set client.Set) string {
 func setPage(v *visit) (view, error) {
 	name, err := policy.ParseSetName(v.URL.Query().Get("name"))
 	if err != nil {
-		return view{}, &client.Error{Code: client.CodeInvalid, Message: err.Error()}
+		return view{}, invalid(err)
 	}
 	set, err := v.api.Set(v.ctx, name)
 	if client.IsCode(err, client.CodeNotFound) {
@@ -128,14 +128,25 @@ func saveSet(v *visit) (result, error) {
 
 func parseSet(text string) (client.Rules, error) {
 	spec, err := policy.ParseSpec("", []byte(text))
-	if fault, ok := errors.AsType[*policy.Error](err); ok {
-		return nil, &client.Error{Code: client.CodeInvalid, Message: fmt.Sprintf("line %d: %s", max(fault.Line, 1), fault.Message), Hint: fault.Hint}
+	if err != nil {
+		return nil, invalid(err)
 	}
 	entries := append([]policy.Entry{}, spec.Allow...)
-	if spec.Allow = nil; err != nil || !spec.IsZero() {
+	if spec.Allow = nil; !spec.IsZero() {
 		return nil, &client.Error{Code: client.CodeInvalid, Message: "a set has an allow list and nothing else"}
 	}
 	return json.Marshal(entries)
+}
+
+// invalid words a fault in rules as the API does.
+func invalid(err error) error {
+	refusal := &client.Error{Code: client.CodeInvalid, Message: err.Error()}
+	if fault, ok := errors.AsType[*policy.Error](err); ok {
+		if refusal.Hint = fault.Hint; fault.Line > 0 {
+			refusal.Message = fmt.Sprintf("line %d: %s", fault.Line, fault.Message)
+		}
+	}
+	return refusal
 }
 
 func removeSet(v *visit) (result, error) {
