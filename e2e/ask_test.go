@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/gateway"
@@ -60,7 +61,7 @@ func TestAskRefusesOnDenyAndPastItsCap(t *testing.T) {
 	t.Parallel()
 	u, name, h := lab.Plain, lab.Unique("ask"), lab.NewHost(t).Web(nil)
 	h.Alias("*." + h.Domain)
-	s := u.Sandbox(t, "--name", name, "--mode", "ask", "--deny", "denied."+h.Domain)
+	s := u.Capped(smallCap).Sandbox(t, "--name", name, "--mode", "ask", "--deny", "denied."+h.Domain)
 	wantReset(t, s, h.AddrPort(443), helloFor("denied."+h.Domain)) // a deny is never a question
 	var held []func() string
 	for i := range gateway.MaxQuestions {
@@ -78,6 +79,32 @@ func TestAskRefusesOnDenyAndPastItsCap(t *testing.T) {
 	}
 	if h.Untouched(t); len(lab.Queries(h.Domain)) > 0 {
 		t.Errorf("names went upstream: %v", lab.Queries(h.Domain))
+	}
+}
+
+func TestAskRefusesAfterAMinuteOfSilence(t *testing.T) {
+	u, h := lab.Plain.Fresh(t).Capped(smallCap), lab.NewHost(t).Web(nil).TCP(22, nil)
+	s, asked := u.Sandbox(t, "--name", "job", "--mode", "ask"), time.Now()
+	web, secure := fetchLater(t, s, "http://"+h.Name), fetchLater(t, s, "https://"+h.Name)
+	raw, ended := s.Connect(t, "tcp", h.NamePort(22)), make(chan error, 1)
+	go func() { ended <- echoes(raw, "ping") }()
+	waitForQuestions(t, u, "job", 3)
+	t.Parallel() // only now, so that the minute passes while the tests that run alone do
+
+	if err, body := <-ended, web(); !isReset(err) || !strings.Contains(body, "permission_denied") || secure() != "" {
+		t.Errorf("got %v and %q, want a reset and a refusal", err, body)
+	}
+	waitForQuestions(t, u, "job", 0)
+	if h.Untouched(t); len(lab.Queries(h.Domain)) > 0 {
+		t.Errorf("the name went upstream: %v", lab.Queries(h.Domain))
+	}
+	u.Run(t, "postern", "allow", "job", h.Name).OK(t)
+	wantGreeting(t, s.Client(t), "https://"+h.Name, h)
+	wantReasons(t, s, "no-rule", "no-rule", "no-rule")
+	for _, e := range refusalsOf(t, s) {
+		if e.Time.Before(asked.Add(gateway.AskTimeout - time.Second)) {
+			t.Errorf("another deadline came first: %+v", e)
+		}
 	}
 }
 

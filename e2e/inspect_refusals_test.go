@@ -137,7 +137,7 @@ func TestSameVerdictsOverEveryEntry(t *testing.T) {
 func TestJudgedBodies(t *testing.T) {
 	t.Parallel()
 	h := lab.NewHost(t).Web(nil)
-	s := lab.Plain.Sandbox(t, "--allow", h.Alias("api.github.com"), "--read-only", "api.github.com")
+	s := lab.Plain.Capped(smallCap).Sandbox(t, "--allow", h.Alias("api.github.com"), "--read-only", "api.github.com")
 	const batch, download, upload = "/r.git/info/lfs/objects/batch", `{"operation":"download"}`, `{"operation":"upload"}`
 	padded := func(size int) string { return download + strings.Repeat(" ", size-len(download)) }
 	eachWay(t, tlsWays, func(t *testing.T, w httpWay) {

@@ -104,3 +104,13 @@ func TestSandboxTakesOrders(t *testing.T) {
 	}
 	s.Close().OK(t)
 }
+
+func TestAProgramIsKilledAtItsMemoryCap(t *testing.T) {
+	// The shell holds 40 MB, and then stops.
+	const script = `printf -v held %40000000s ""; kill -STOP $$`
+	var code int
+	if lab.Do("past the cap, as it should be", func(t lab.T) { code = lab.Plain.Capped(4).Run(t, "bash", "-c", script).Code }) || code != 137 {
+		t.Errorf("the program passed, or ended with %d", code)
+	}
+	lab.Plain.Capped(64).Run(t, "sleep", "0.05").OK(t)
+}

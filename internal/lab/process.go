@@ -74,6 +74,9 @@ func (u User) Launch(t T, cmd *exec.Cmd) *Process {
 			}
 		}
 	})
+	if u.capMiB > 0 {
+		p.enforce(u.capMiB)
+	}
 	return p
 }
 

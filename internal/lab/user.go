@@ -25,6 +25,7 @@ type User struct {
 	ns       *Namespace
 	env      []string
 	attached bool
+	capMiB   int
 }
 
 func addUsers() error {
