@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern-sh/postern/internal/lab/skip"
 )
 
 // shell runs a script in a new jail, and returns its status and all that it printed.
@@ -16,7 +18,7 @@ func shell(t *testing.T, v View, script string, args ...string) (int, string) {
 	j := Start()
 	defer j.Close()
 	if err := j.Confine(v); errors.Is(err, unix.EPERM) {
-		t.Skipf("needs user namespaces: %v", err)
+		skip.Lacks(t, "user namespaces: "+err.Error())
 	} else if err != nil {
 		t.Fatal(err)
 	}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"github.com/postern-sh/postern/internal/lab/skip"
 )
 
 // Patience bounds every wait in the lab. It is long, so that tests pass on a loaded machine.
@@ -65,24 +67,4 @@ func NeedRoot(t T) {
 }
 
 // Lacks skips the test for want of something, or under `make test` fails it.
-func Lacks(t T, what string) {
-	t.Helper()
-	if os.Getenv(strictVar) != "" {
-		t.Fatalf("needs %s", what)
-	}
-	if Dir != "" {
-		noteSkip(t.Name() + " needs " + what)
-	}
-	t.Skipf("needs %s", what)
-}
-
-// noteSkip names a skipped test on the terminal, since `go test` hides a passing package's output.
-func noteSkip(text string) {
-	out, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0)
-	if err != nil {
-		out = os.Stderr
-	} else {
-		defer out.Close()
-	}
-	_, _ = out.WriteString("skipped: " + text + "\n")
-}
+func Lacks(t T, what string) { t.Helper(); skip.Lacks(t, what) }

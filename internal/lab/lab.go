@@ -54,8 +54,6 @@ const (
 	stageVar = "LAB_STAGE"
 	dirVar   = "LAB_DIR"
 	repoVar  = "LAB_REPO"
-	// strictVar turns skips into failures. `make test` sets it.
-	strictVar = "LAB_STRICT"
 	// rootVar is set when the lab's root is the machine's, rather than a user namespace's.
 	rootVar = "LAB_REAL_ROOT"
 )

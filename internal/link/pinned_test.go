@@ -13,6 +13,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/postern-sh/postern/internal/lab/skip"
 )
 
 // pinDir returns a directory whose pins go when the test ends.
@@ -20,7 +22,7 @@ func pinDir(t testing.TB) string {
 	t.Helper()
 	dir := t.TempDir()
 	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, ""); err != nil {
-		t.Skipf("needs root: %v", err)
+		skip.Lacks(t, "root: "+err.Error())
 	}
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 	return dir

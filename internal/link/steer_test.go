@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern-sh/postern/internal/lab/skip"
 )
 
 // steered builds a sandbox namespace with the given address, and its gateway.
@@ -17,7 +19,7 @@ func steered(t *testing.T, address netip.Prefix) (sandbox int, s *Sockets) {
 		return err
 	})
 	if errors.Is(err, unix.EPERM) {
-		t.Skip("needs root, or `unshare -Ur`")
+		skip.Lacks(t, "root, or `unshare -Ur`")
 	}
 	if err != nil {
 		t.Fatal(err)
