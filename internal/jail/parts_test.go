@@ -71,8 +71,8 @@ func TestResolvConfKeepsAllButServers(t *testing.T) {
 }
 
 func TestHostsKeepsOnlyWhatIsLocal(t *testing.T) {
-	const local = "# comment\n\n127.0.0.1 localhost\r\n::1 localhost\n0.0.0.0 ads.test\n"
-	got := sandboxHosts(local+" 10.20.0.5\tdb.corp # box\n198.51.100.10 box.corp box", "box")
+	const local = "# comment\n\n127.0.0.1 localhost\n::1 localhost\n0.0.0.0 ads.test\n"
+	got := sandboxHosts("\ufeff10.20.0.4 wiki\r\n"+local+" 10.20.0.5\tdb.corp # box\r198.51.100.10 box.corp box", "Box")
 	if want := local + "127.0.1.1 box.corp box"; got != want {
 		t.Errorf("got %q", got)
 	}

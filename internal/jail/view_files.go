@@ -3,6 +3,7 @@ package jail
 import (
 	"errors"
 	"io/fs"
+	"iter"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -31,10 +32,15 @@ func (p *planner) supplyResolvConf() error {
 	return nil
 }
 
+// linesOf returns a file's lines, however an editor has marked and ended them.
+func linesOf(text string) iter.Seq[string] {
+	return strings.Lines(strings.NewReplacer("\x00", "", "\ufeff", "", "\r\n", "\n", "\r", "\n").Replace(text))
+}
+
 // sandboxResolvConf names the gateway as the only server, and keeps the host's other settings.
 func sandboxResolvConf(host string) string {
 	lines := []string{"nameserver " + link.GatewayAddr.String()}
-	for line := range strings.Lines(host) {
+	for line := range linesOf(host) {
 		if fields := strings.Fields(line); len(fields) > 1 && slices.Contains([]string{"search", "domain", "options"}, fields[0]) {
 			lines = append(lines, strings.Join(fields, " "))
 		}
@@ -59,14 +65,14 @@ func (p *planner) supplyHosts() {
 // it up to find themselves, and the host's address is out of reach.
 func sandboxHosts(host, hostname string) string {
 	var own strings.Builder
-	for line := range strings.Lines(strings.ReplaceAll(host, "\x00", "")) {
+	for line := range linesOf(host) {
 		entry, _, _ := strings.Cut(line, "#")
 		fields := append(strings.Fields(entry), "")
 		addr, err := netip.ParseAddr(fields[0])
 		switch {
 		case err != nil || addr.Is6() || addr.IsLoopback() || addr.IsUnspecified():
 			own.WriteString(line)
-		case hostname != "" && slices.Contains(fields, hostname):
+		case hostname != "" && slices.ContainsFunc(fields, func(name string) bool { return strings.EqualFold(name, hostname) }):
 			own.WriteString(strings.Replace(line, fields[0], "127.0.1.1", 1))
 		}
 	}

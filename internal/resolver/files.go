@@ -38,7 +38,7 @@ func (w *watched[T]) get() T {
 	}
 	data, err := os.ReadFile(w.path)
 	if err == nil || w.read == nil {
-		w.value = w.parse(strings.TrimPrefix(string(data), "\ufeff"))
+		w.value = w.parse(strings.NewReplacer("\ufeff", "", "\r", "\n").Replace(string(data)))
 	}
 	if err == nil {
 		w.read = info

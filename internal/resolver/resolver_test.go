@@ -184,7 +184,7 @@ func TestLookupsShareOneQuery(t *testing.T) {
 func TestTheNodesFiles(t *testing.T) {
 	hosts, conf := filepath.Join(t.TempDir(), "hosts"), filepath.Join(t.TempDir(), "resolv.conf")
 	lab.Must(t, os.WriteFile(hosts, []byte("\ufeff198.51.100.1\tDB.test db # old.test\r\n\r\n::1 db\r\n"), 0o600))
-	lab.Must(t, os.WriteFile(conf, []byte("# stub\r\nnameserver bad\r\nnameserver 127.0.0.53\r\nsearch Corp.test. .\r\n"), 0o600))
+	lab.Must(t, os.WriteFile(conf, []byte("# stub\r\nnameserver bad\rnameserver 127.0.0.53\rsearch Corp.test. .\r\n"), 0o600))
 	s := newStub(t, func(name string) (int, []string) {
 		if strings.Contains(name, "corp") {
 			t.Errorf("a search domain was applied: %s", name)
@@ -196,7 +196,7 @@ func TestTheNodesFiles(t *testing.T) {
 	for name, want := range map[policy.Name]string{"db": "[198.51.100.1]", "db.test": "[198.51.100.1]", "old.test": "[]", "short": "[]"} {
 		wantAddrs(t, r, name, want)
 	}
-	lab.Must(t, os.WriteFile(hosts, []byte("198.51.100.2 new.test"), 0o600))
+	lab.Must(t, os.WriteFile(hosts, []byte("198.51.100.3 other.test\r198.51.100.2 new.test"), 0o600))
 	wantAddrs(t, r, "new.test", "[198.51.100.2]")
 	if got := fmt.Sprint(r.Search(), r.conf.get().servers); got != "[corp.test] [127.0.0.53:53]" {
 		t.Error(got)
