@@ -51,7 +51,7 @@ type Client struct {
 func New(address string, opts Options) (*Client, error) {
 	// No proxy from the environment: it would see the token.
 	transport := &http.Transport{TLSClientConfig: opts.TLS, MaxIdleConnsPerHost: 16, DisableCompression: true}
-	c := &Client{address: address, token: opts.Token, report: opts.Report, http: &http.Client{Transport: cmp.Or[http.RoundTripper](opts.Transport, transport)}}
+	c := &Client{address: address, token: strings.TrimSpace(opts.Token), report: opts.Report, http: &http.Client{Transport: cmp.Or[http.RoundTripper](opts.Transport, transport)}}
 	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	if socket := strings.TrimPrefix(address, "unix://"); !strings.Contains(socket, "://") && socket != "" {
 		c.base, c.socket = "http://postern", socket

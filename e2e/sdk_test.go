@@ -49,7 +49,7 @@ func sdkScenario(t *testing.T, user lab.User, driver ...string) {
 	token := func(scope client.Scope) string {
 		made, err := n.CreateToken(t.Context(), client.TokenRequest{Scope: scope})
 		lab.Must(t, err)
-		return fmt.Sprintf(`"address": %q, "token": %q,`, n.URL(), made.Token)
+		return fmt.Sprintf(`"address": %q, "token": %q,`, n.URL(), made.Token+"\r\n") // as read from a file
 	}
 	expect := startDriver(t, user.With("XDG_RUNTIME_DIR="+n.User.Runtime), driver)
 	for _, via := range []string{"", token(client.ScopeOperate)} {

@@ -242,7 +242,7 @@ func TestAGroupSpansProjectsOnlyIfAdminMadeEveryMember(t *testing.T) {
 func TestRevokingATokenEndsItsStreams(t *testing.T) {
 	f, _ := withBox(t)
 	token := must(f.CreateToken(t.Context(), client.TokenRequest{Scope: read}))(t)
-	holder := must(client.New(f.url, client.Options{Token: token.Token}))(t)
+	holder := must(client.New(f.url, client.Options{Token: token.Token + "\n"}))(t)
 	seen := 0
 	for _, err := range holder.Follow(t.Context(), client.EventQuery{}) {
 		if seen++; err == nil {

@@ -32,7 +32,7 @@ func (a *app) nodeClient() (*client.Client, error) {
 	if _, _, err := net.SplitHostPort(a.node); err == nil && !strings.Contains(a.node, "/") {
 		return nil, &policy.Error{Message: fmt.Sprintf("the node %q is neither a URL nor a socket's path", a.node), Hint: "put https:// before it, or http:// on loopback"}
 	}
-	return client.New(cmp.Or(a.node, client.DefaultSocket()), client.Options{Token: strings.TrimSpace(os.Getenv("POSTERN_TOKEN")), Report: a.noteReport})
+	return client.New(cmp.Or(a.node, client.DefaultSocket()), client.Options{Token: os.Getenv("POSTERN_TOKEN"), Report: a.noteReport})
 }
 
 // checkRuntimeDir keeps a secret or a token from going to a socket that another user has put there.

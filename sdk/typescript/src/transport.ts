@@ -38,7 +38,8 @@ export class Transport {
     this.address = address || process.env.POSTERN_NODE || defaultSocket();
     this.#endpoint = endpoint(this.address);
     this.#ca = ca;
-    this.#headers = token ? { authorization: `Bearer ${token}` } : {};
+    // One read from a file ends in a newline.
+    this.#headers = token ? { authorization: `Bearer ${token.trim()}` } : {};
     // An event stream may be silent for hours.
     this.#agent = new Agent({ connect: { socketPath: this.#endpoint.socketPath, ca }, bodyTimeout: 0 });
   }

@@ -43,7 +43,7 @@ class Node:
 
     def __init__(self, address: str | None, token: str | None, tls: ssl.SSLContext | None, timeout: float) -> None:
         self.address = address or os.environ.get("POSTERN_NODE") or _default_socket()
-        token = token or os.environ.get("POSTERN_TOKEN")
+        token = (token or os.environ.get("POSTERN_TOKEN", "")).strip()  # one read from a file ends in a newline
         socket = self.address.removeprefix("unix://")
         # Each stream holds a connection.
         self.transport: dict[str, Any] = {"limits": httpx.Limits(max_connections=None)}
