@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 )
@@ -90,7 +91,7 @@ func (r *scannedReader) Read(p []byte) (int, error) {
 // next reads and scans one piece. If the stream fails, that piece is dropped, and what waits stays.
 func (r *scannedReader) next(p []byte) int {
 	n, readErr := r.source.Read(p)
-	last := readErr == io.EOF
+	last := errors.Is(readErr, io.EOF)
 	hold, err := r.scan(p[:n], last)
 	if err == nil && last {
 		err = r.atEnd()

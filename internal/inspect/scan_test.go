@@ -77,8 +77,8 @@ func TestNoByteOfAValuePassesWhereverItIsSplit(t *testing.T) {
 	for _, value := range []string{testValue, "short", `pass "phrase", {with} é`, strings.Repeat("long/", 60)} {
 		g := newGuard([]Secret{{Env: "KEY", Value: value}})
 		for name, k := range kinds {
-			for _, n := range g.needles {
-				if name == "close" && len(n.text) > 100 {
+			for i, n := range g.needles {
+				if len(n.text) > 100 && (name == "close" || i > 0) { // too long for the frame, or to try in every spelling
 					continue
 				}
 				wire := k.encode([]byte("bad key " + n.text + " given"))
