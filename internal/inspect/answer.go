@@ -79,9 +79,7 @@ func (x *exchange) serveLocal(ctx context.Context, handler http.Handler) {
 }
 
 func (x *exchange) send(w *bufferedResponse) {
-	if x.upload.atHand {
-		_, _ = io.Copy(io.Discard, &x.upload) // so that the connection can go on
-	}
+	x.reply.skipUpload()
 	length := int64(w.body.Len())
 	r := &response{
 		Response: &http.Response{StatusCode: cmp.Or(w.status, http.StatusOK), Header: w.header, ContentLength: length},

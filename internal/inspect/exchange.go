@@ -26,6 +26,8 @@ type replier interface {
 	upgrade(*response) (io.Reader, net.Conn, error)
 	// stopUpload makes reads of the request's body fail, at the latest by the deadline.
 	stopUpload(deadline time.Time)
+	// skipUpload drops the rest of a small body, before an answer of Postern's own.
+	skipUpload()
 	// abort ends the exchange in a way that the client sees as a failure.
 	abort()
 }

@@ -180,6 +180,12 @@ func (h *http1) write(status int, m *message) error {
 	return m.write(h.conn, "HTTP/1.1 ", strconv.Itoa(status), " ", http.StatusText(status), "\r\n")
 }
 
+func (h *http1) skipUpload() {
+	if h.x.upload.atHand {
+		_, _ = io.Copy(io.Discard, &h.x.upload) // so that the connection can go on
+	}
+}
+
 func (h *http1) stopUpload(deadline time.Time) { _ = h.conn.SetReadDeadline(deadline) }
 
 func (h *http1) abort() {

@@ -131,6 +131,15 @@ func (s *http2Stream) upgrade(*response) (io.Reader, net.Conn, error) {
 // stopUpload does not wait: the response cannot end before the handler has returned.
 func (s *http2Stream) stopUpload(time.Time) { _ = s.req.Body.Close() }
 
+// skipUpload waits for a body that is on its way. net/http resets a stream that is answered before
+// its body has ended, and curl 7.88 then shows a framing error in place of the answer.
+func (s *http2Stream) skipUpload() {
+	if size := s.req.ContentLength; size > 0 && size <= uploadWindow/2 {
+		_ = http.NewResponseController(s.w).SetReadDeadline(time.Now().Add(lingerTimeout))
+		_, _ = io.Copy(io.Discard, s.req.Body)
+	}
+}
+
 func (s *http2Stream) abort() { s.aborted = true }
 
 // oneConn is a listener that yields one connection, and fails once that has ended.
