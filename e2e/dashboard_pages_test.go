@@ -63,7 +63,7 @@ func anHourOfWork(log *event.Log, sandboxes [][2]string) {
 
 func TestEveryPageFitsItsScreen(t *testing.T) {
 	t.Parallel()
-	n, b := lab.Plain.Serve(t, "--listen", "127.0.0.1:0", "--name", "build-01"), newBrowser(t)
+	n, b := serveOnFreePorts(t, lab.Plain, "--name", "build-01"), newBrowser(t)
 	visit := func(name, path string) { b.visit(name, n.URL()+path) }
 	visit("signin", "/signin")
 	token := newToken(t, n, client.ScopeAdmin)
@@ -101,7 +101,7 @@ func TestOddPagesFitTheirScreens(t *testing.T) {
 	t.Parallel()
 	long, label := strings.Repeat("w", 128), strings.Repeat("w", 61)+"."
 	host := strings.Repeat(label, 4) + "test"
-	n, b := lab.Plain.Serve(t, "--listen", "127.0.0.1:0", "--name", label+"test"), newBrowser(t)
+	n, b := serveOnFreePorts(t, lab.Plain, "--name", label+"test"), newBrowser(t)
 	visit := func(name, path string) { b.visit(name, n.URL()+path) }
 	n.CLI("project", "set", long, "--deny", "*."+host[2:]).OK(t)
 	n.CLI("create", long, "--proxy", "--project", long, "--group", long).OK(t)

@@ -12,7 +12,12 @@ import (
 	"github.com/postern-sh/postern/internal/lab"
 )
 
-func serveDashboard(t lab.T) *lab.Served { return lab.Plain.Serve(t, "--listen", "127.0.0.1:0") }
+func serveDashboard(t lab.T) *lab.Served { return serveOnFreePorts(t, lab.Plain) }
+
+// serveOnFreePorts starts a node whose API and proxy are in the way of no other test's.
+func serveOnFreePorts(t lab.T, u lab.User, flags ...string) *lab.Served {
+	return u.Serve(t, append(flags, "--listen", "127.0.0.1:0", "--proxy-listen", "127.0.0.1:0")...)
+}
 
 func newToken(t lab.T, n *lab.Served, scope client.Scope, flags ...string) string {
 	return strings.TrimSpace(n.CLI(append([]string{"token", "create", "--scope", string(scope)}, flags...)...).OK(t))

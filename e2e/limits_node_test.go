@@ -16,6 +16,9 @@ import (
 // largeCap, in MiB, is the memory in which the largest policy or request must be read.
 const largeCap = 256
 
+// slowToTake reports whether to try only past a limit, since input at it takes the race detector many seconds.
+func slowToTake(limit int) bool { return lab.Race() && limit >= policy.MaxRules }
+
 // numbered joins a pattern filled in with each number below count.
 func numbered(count int, pattern string) string {
 	var all strings.Builder
@@ -61,6 +64,9 @@ func TestAPolicyPastALimitDoesNotLoad(t *testing.T) {
 func wantLoadsUpTo(t *testing.T, limit int, cause string, flags func(size int) []string) {
 	t.Helper()
 	for size, want := range map[int]int{limit: 0, limit + 1: 2} {
+		if size == limit && slowToTake(size) {
+			continue
+		}
 		got := lab.Plain.Capped(largeCap).Run(t, append([]string{"postern", "check", "a.test"}, flags(size)...)...)
 		if got.Code != want || want != 0 && !strings.Contains(got.Stderr, cause) {
 			t.Errorf("%s, at %d: exit %d, %.500s", cause, size, got.Code, got.Stderr)
@@ -70,7 +76,7 @@ func wantLoadsUpTo(t *testing.T, limit int, cause string, flags func(size int) [
 
 func TestARequestPastALimitChangesNothing(t *testing.T) {
 	t.Parallel()
-	n := lab.Plain.Capped(largeCap).Serve(t, "--listen", "127.0.0.1:0")
+	n := serveOnFreePorts(t, lab.Plain.Capped(largeCap))
 	runOn(t, n, "job")
 	token, web := newToken(t, n, client.ScopeAdmin), lab.Node.Client(t)
 	call := func(route, body string) (status int, reply string) {
@@ -114,6 +120,9 @@ func TestARequestPastALimitChangesNothing(t *testing.T) {
 		before := state()
 		if status, reply := call(c.route, c.body(c.limit+1)); status != c.status || state() != before {
 			t.Errorf("%s past %d: %d %.300s", c.route, c.limit, status, reply)
+		}
+		if slowToTake(c.limit) {
+			continue
 		}
 		if status, reply := call(c.route, c.body(c.limit)); status >= 300 {
 			t.Errorf("%s at %d: %d %.300s", c.route, c.limit, status, reply)

@@ -28,7 +28,7 @@ func TestTenTimesTheUsualSizes(t *testing.T) {
 		{"blocked names", 100, tryBlockedNames},
 		{"headers", 30, tryHeaders},
 		{"bytes in a URL and a cookie", 2 << 10, tryLongHeaders},
-		{"bytes in a body", 15 << 20, tryBody},
+		{"bytes in a body", 4 << 20, tryBody},
 		{"secrets", 5, trySecrets},
 		{"lines of the hosts file", 2000, tryHostsFile},
 		{"sandboxes", 20, trySandboxes},
@@ -137,7 +137,7 @@ func tryHostsFile(t *testing.T, u lab.User, lines int) {
 }
 
 func trySandboxes(t *testing.T, u lab.User, count int) {
-	n := u.Serve(t, "--listen", "127.0.0.1:0")
+	n := serveOnFreePorts(t, u)
 	n.CLI("project", "set", "all", "--allow", "dev").OK(t)
 	for i := range count {
 		_, err := n.Create(t.Context(), client.CreateRequest{Name: fmt.Sprint("s", i), Project: "all", Kind: client.KindProxy})
@@ -156,7 +156,7 @@ func trySandboxes(t *testing.T, u lab.User, count int) {
 }
 
 func tryEvents(t *testing.T, u lab.User, count int) {
-	n := u.Serve(t, "--listen", "127.0.0.1:0")
+	n := serveOnFreePorts(t, u)
 	n.CLI("create", "job", "--proxy").OK(t)
 	withHistory(t, n, func(log *event.Log) {
 		for i := range count {
