@@ -53,12 +53,27 @@ func TestARelativeVariableCountsInsideButNotForOrigins(t *testing.T) {
 	own := newCA(t)
 	t.Chdir(newHome(t))
 	write(t, "certs/own.pem", own.CertPEM())
-	t.Setenv("NODE_EXTRA_CA_CERTS", "certs/own.pem")
+	t.Setenv("SSL_CERT_FILE", "certs/own.pem")
 	holds(t, userBundle(t).path(pemFile), own)
 	pool, err := OriginRoots(nil)
 	lab.Must(t, err)
 	if _, err := own.Cert.Verify(x509.VerifyOptions{Roots: pool()}); err == nil {
 		t.Error("origins may chain to a root in the working directory")
+	}
+}
+
+func TestARootAddedAfterTheStartDoesNotCountForOrigins(t *testing.T) {
+	before, after := newCA(t), newCA(t)
+	file := write(t, t.TempDir()+"/roots.pem", before.CertPEM())
+	t.Setenv("SSL_CERT_FILE", file)
+	pool, err := OriginRoots(nil)
+	lab.Must(t, err)
+	write(t, file, append(before.CertPEM(), after.CertPEM()...))
+	if _, err := before.Cert.Verify(x509.VerifyOptions{Roots: pool()}); err != nil {
+		t.Errorf("the root that was there at the start: %v", err)
+	}
+	if _, err := after.Cert.Verify(x509.VerifyOptions{Roots: pool()}); err == nil {
+		t.Error("origins may chain to a root that was added later")
 	}
 }
 
