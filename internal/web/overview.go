@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -34,11 +35,11 @@ type overview struct {
 type project struct {
 	Name      string
 	Total     int
-	Sandboxes []client.Sandbox
+	Sandboxes []*client.Sandbox
 }
 
-func overviewPage(v *visit) (view, error) {
-	all, err := v.api.Sandboxes(v.ctx, client.Filter{})
+func (d *Dashboard) overviewPage(v *visit) (view, error) {
+	all, err := d.sandboxes(v)
 	if err != nil {
 		return view{}, err
 	}
@@ -92,8 +93,6 @@ func (o *overview) leavesOut(s client.Sandbox) bool {
 }
 
 func (o *overview) paginate(found []client.Sandbox, query url.Values) {
-	// Those with no project come last.
-	slices.SortStableFunc(found, func(a, b client.Sandbox) int { return cmp.Compare(cmp.Or(a.Project, "~"), cmp.Or(b.Project, "~")) })
 	page, _ := strconv.Atoi(query.Get("page"))
 	page = max(min(page, (len(found)+sandboxesPerPage-1)/sandboxesPerPage), 1)
 	o.Found, o.From, o.To = len(found), (page-1)*sandboxesPerPage+1, min(page*sandboxesPerPage, len(found))
@@ -107,17 +106,23 @@ func (o *overview) paginate(found []client.Sandbox, query url.Values) {
 	if o.To < o.Found {
 		o.Next = link(page + 1)
 	}
-	totals := map[string]int{}
-	for _, s := range found {
-		totals[s.Project]++
+	o.Projects = projectsOf(found, o.From-1, o.To)
+}
+
+// projectsOf orders sandboxes by project, with those that have none last, and keeps those in [from, to).
+func projectsOf(sandboxes []client.Sandbox, from, to int) (projects []project) {
+	members := map[string][]*client.Sandbox{}
+	for i, s := range sandboxes {
+		members[s.Project] = append(members[s.Project], &sandboxes[i])
 	}
-	for _, s := range found[o.From-1 : o.To] {
-		if len(o.Projects) == 0 || o.Projects[len(o.Projects)-1].Name != s.Project {
-			o.Projects = append(o.Projects, project{Name: s.Project, Total: totals[s.Project]})
+	for _, name := range slices.SortedFunc(maps.Keys(members), func(a, b string) int { return cmp.Compare(cmp.Or(a, "~"), cmp.Or(b, "~")) }) {
+		total := len(members[name])
+		if from < total && to > 0 {
+			projects = append(projects, project{Name: name, Total: total, Sandboxes: members[name][max(from, 0):min(to, total)]})
 		}
-		last := &o.Projects[len(o.Projects)-1]
-		last.Sandboxes = append(last.Sandboxes, s)
+		from, to = from-total, to-total
 	}
+	return projects
 }
 
 type eventList struct {

@@ -29,6 +29,7 @@ const (
 type visit struct {
 	*http.Request
 	ctx  context.Context
+	who  identity
 	api  *client.Client
 	node client.NodeInfo
 	// unanswered names the nodes of a cluster that the last call which lacked any did not reach.
@@ -56,7 +57,7 @@ func (d *Dashboard) newVisit(r *http.Request) (*visit, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &visit{Request: r, ctx: r.Context()}
+	v := &visit{Request: r, ctx: r.Context(), who: s.who}
 	v.api = d.newClient(s.who, func(r client.Report) { v.unanswered = strings.Join(r.Unanswered, ", ") })
 	v.node, err = v.api.Node(v.ctx)
 	return v, err

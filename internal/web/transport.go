@@ -24,6 +24,21 @@ func (d *Dashboard) newClient(who identity, report func(client.Report)) *client.
 	return c
 }
 
+// sandboxes asks a single node directly, which judges the caller as it does for the API. With
+// thousands of sandboxes, the way through JSON would be two thirds of the overview's work.
+func (d *Dashboard) sandboxes(v *visit) (_ []client.Sandbox, err error) {
+	if d.single == nil {
+		return v.api.Sandboxes(v.ctx, client.Filter{})
+	}
+	caller := node.Owner()
+	if !v.who.owner {
+		if caller, err = d.single.Authenticate(v.who.token); err != nil {
+			return nil, err
+		}
+	}
+	return d.single.Sandboxes(caller, client.Filter{})
+}
+
 // inProcess carries a request straight to a handler. It cannot carry a stream.
 type inProcess struct {
 	handler http.Handler

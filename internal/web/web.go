@@ -1,6 +1,6 @@
 // Package web is the dashboard. It renders pages on the server and keeps them live through
-// server-sent events. It reads and changes a node only through the API, as whoever signed in, so it
-// can show and do no more than their token can.
+// server-sent events. It reads and changes a node as whoever signed in, and through the API but for
+// one list, so it can show and do no more than their token can.
 package web
 
 import (
@@ -31,6 +31,8 @@ type Dashboard struct {
 	changed  func() <-chan struct{}
 	sessions *sessions
 	lone     bool
+	// single is the node, unless it is one of a cluster.
+	single *node.Node
 }
 
 // New returns the dashboard of the API that opts describe. It does no work until its first request.
@@ -39,6 +41,9 @@ func New(opts api.Options) *Dashboard {
 	d := &Dashboard{changed: opts.Node.Changed, sessions: newSessions()}
 	info, _ := opts.Node.Info(node.Owner()) // the owner may ask
 	d.lone = info.Lone
+	if opts.Cluster == nil {
+		d.single = opts.Node
+	}
 	d.api = sync.OnceValue(func() http.Handler { return api.NewHandler(opts) })
 	d.routes = sync.OnceValue(d.newRoutes)
 	return d
@@ -51,7 +56,7 @@ func (d *Dashboard) newRoutes() http.Handler {
 	mux.HandleFunc("POST /signin", d.signIn)
 	mux.HandleFunc("POST /signout", d.signOut)
 
-	mux.Handle("GET /{$}", d.page(overviewPage))
+	mux.Handle("GET /{$}", d.page(d.overviewPage))
 	mux.Handle("GET /sandboxes/{name}", d.page(activityPage))
 	mux.Handle("GET /sandboxes/{name}/rules", d.page(rulesPage))
 	mux.Handle("GET /events", d.page(eventsPage))
