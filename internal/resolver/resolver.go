@@ -86,6 +86,9 @@ func (r *Resolver) Lookup(ctx context.Context, name policy.Name, qtype uint16) (
 		return answer, nil
 	}
 	flight := r.flights.DoChan(string(name)+" "+strconv.Itoa(int(qtype)), func() (any, error) {
+		if answer, ok := r.cache.get(q); ok { // another flight has landed meanwhile
+			return answer, nil
+		}
 		return r.find(context.WithoutCancel(ctx), q)
 	})
 	select {

@@ -27,10 +27,12 @@ type stub struct {
 	queries atomic.Int32
 }
 
+var stubs atomic.Int32
+
 // newStub answers with what reply returns for a name. A negative rcode is silence.
 func newStub(t *testing.T, reply func(name string) (rcode int, records []string)) *stub {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 1000+stubs.Add(1))) // a port that the kernel picks may be taken for UDP
 	lab.Must(t, err)
 	s := &stub{addr: l.Addr().String()}
 	udp, err := net.ListenPacket("udp", s.addr)
@@ -63,10 +65,10 @@ func fixed(rcode int, records ...string) func(string) (int, []string) {
 	return func(string) (int, []string) { return rcode, records }
 }
 
-func newResolver(t *testing.T, stubs ...*stub) *Resolver {
+func newResolver(t *testing.T, servers ...*stub) *Resolver {
 	t.Helper()
 	var o Options
-	for _, s := range stubs {
+	for _, s := range servers {
 		o.Upstreams = append(o.Upstreams, s.addr)
 	}
 	r, err := New(o)
@@ -92,8 +94,8 @@ func TestChainsAreFlattenedAndCached(t *testing.T) {
 	s := newStub(t, fixed(0, "B.test. 300 A 198.51.100.7", "other.test. 300 A 198.51.100.8", "a.test. 60 CNAME b.test.", `b.test. 300 TXT "x"`))
 	r := newResolver(t, s)
 	wantAddrs(t, r, "a.test", "[198.51.100.7]")
-	if answer := lookup(t, r, "a.test", dns.TypeA); answer.TTL() > 60 || s.queries.Load() != 1 {
-		t.Errorf("TTL %d after %d queries", answer.TTL(), s.queries.Load())
+	if answer, ok := r.Cached("a.test", dns.TypeA); !ok || answer.TTL() > 60 || lookup(t, r, "a.test", dns.TypeA) != answer {
+		t.Errorf("the cache has %+v", answer)
 	}
 	if got := fmt.Sprint(lookup(t, r, "a.test", dns.TypeTXT).Records); got != "[a.test.\t60\tIN\tTXT\t\"x\"]" {
 		t.Error(got)
@@ -102,7 +104,7 @@ func TestChainsAreFlattenedAndCached(t *testing.T) {
 	if names := r.NamesOf(addr); !slices.Equal(names, []policy.Name{"a.test", "b.test"}) {
 		t.Error(names)
 	}
-	if n := testing.AllocsPerRun(10, func() { r.Cached("a.test", dns.TypeA); r.NamesOf(addr) }); n != 0 {
+	if n := testing.AllocsPerRun(1000, func() { r.Cached("a.test", dns.TypeA); r.NamesOf(addr) }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }
@@ -146,7 +148,7 @@ func TestNegativeAnswersAreKeptBriefly(t *testing.T) {
 	if answer := lookup(t, r, "a.test", dns.TypeA); answer.Rcode != dns.RcodeNameError || time.Until(answer.Expires) > maxNegativeTTL {
 		t.Errorf("%+v", answer)
 	}
-	if lookup(t, r, "a.test", dns.TypeAXFR).Rcode != dns.RcodeNotImplemented || s.queries.Load() != 1 {
+	if s = newStub(t, fixed(0)); lookup(t, newResolver(t, s), "a.test", dns.TypeAXFR).Rcode != dns.RcodeNotImplemented || s.queries.Load() != 0 {
 		t.Error("a zone transfer went upstream")
 	}
 }
