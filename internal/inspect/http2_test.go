@@ -16,7 +16,6 @@ func TestARefusalWaitsForASmallBodyRatherThanResetItsStream(t *testing.T) {
 	for _, bodyFollows := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
 			near, far := net.Pipe()
-			go newMemoryGate(t).serve(t, near, []byte(http2.ClientPreface), Session{})
 			frames, received := http2.NewFramer(far, far), make(chan []http2.FrameType)
 			go func() { // until the connection has been idle for too long
 				var kinds []http2.FrameType
@@ -30,11 +29,14 @@ func TestARefusalWaitsForASmallBodyRatherThanResetItsStream(t *testing.T) {
 			for pair := range slices.Chunk([]string{":method", "POST", ":scheme", "http", ":authority", "ro.test", ":path", "/", "content-length", "1"}, 2) {
 				_ = hpack.NewEncoder(&head).WriteField(hpack.HeaderField{Name: pair[0], Value: pair[1], Sensitive: true})
 			}
-			_ = frames.WriteSettings()
-			_ = frames.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: head.Bytes(), EndHeaders: true})
-			if synctest.Wait(); bodyFollows {
-				_ = frames.WriteData(1, true, []byte("x"))
-			}
+			go func() {
+				_ = frames.WriteSettings()
+				_ = frames.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: head.Bytes(), EndHeaders: true})
+				if synctest.Wait(); bodyFollows {
+					_ = frames.WriteData(1, true, []byte("x"))
+				}
+			}()
+			newMemoryGate(t).serve(t, near, []byte(http2.ClientPreface), Session{})
 			if got := <-received; !slices.Contains(got, http2.FrameData) || slices.Contains(got, http2.FrameRSTStream) == bodyFollows {
 				t.Errorf("with a body: %v; the client got %v", bodyFollows, got)
 			}
