@@ -209,7 +209,7 @@ func TestGrantsComeThroughProjectsAndSets(t *testing.T) {
 	}
 }
 
-func TestOnlyAdminJoinsAnotherProjectsGroup(t *testing.T) {
+func TestATiedTokenCannotJoinAnotherProjectsGroup(t *testing.T) {
 	f := newFixture(t)
 	web, other := f.token(operate, "web"), f.token(operate, "other")
 	f.ok(web, "POST /v1/sandboxes", `{"name":"agent","group":"task"}`)
@@ -223,19 +223,18 @@ func TestOnlyAdminJoinsAnotherProjectsGroup(t *testing.T) {
 	f.ok(other, "POST /v1/sandboxes", `{"group":"task"}`) // the group went with its last sandbox
 }
 
-func TestAGroupSpansProjectsOnlyIfAdminMadeEveryMember(t *testing.T) {
+func TestAGroupSpansProjectsOnlyIfNoTiedTokenMadeAMember(t *testing.T) {
 	f := newFixture(t)
 	root, web := f.token(admin, ""), f.token(operate, "web")
 	const linked = `{"project":"other","group":"task"}`
 	f.ok(root, "POST /v1/sandboxes", `{"name":"agent","project":"web","group":"task"}`)
-	for _, token := range []string{web, f.token(operate, "")} {
-		f.ok(token, "POST /v1/sandboxes/agent/fork", `{"name":"late","group":"task"}`)
-		f.refused(client.CodeConflict, root, "POST /v1/sandboxes", linked)
-		f.refused(client.CodeConflict, root, "POST /v1/sandboxes", `{"group":"task"}`)
-		f.ok(root, "POST /v1/sandboxes", `{"project":"web","group":"task"}`)
-		lab.Must(t, f.Remove(t.Context(), "late"))
-	}
+	f.ok(web, "POST /v1/sandboxes/agent/fork", `{"name":"late","group":"task"}`)
+	f.refused(client.CodeConflict, root, "POST /v1/sandboxes", linked)
+	f.refused(client.CodeConflict, root, "POST /v1/sandboxes", `{"group":"task"}`)
+	f.ok(root, "POST /v1/sandboxes", `{"project":"web","group":"task"}`)
+	lab.Must(t, f.Remove(t.Context(), "late"))
 	f.ok(root, "POST /v1/sandboxes", linked)
+	f.ok(f.token(operate, ""), "POST /v1/sandboxes", linked)
 	f.refused(client.CodePermissionDenied, web, "POST /v1/sandboxes", `{"group":"task"}`)
 }
 

@@ -100,7 +100,7 @@ func limits(spec policy.Spec) (all []string) {
 	return all
 }
 
-// mayJoin lets a group span projects only if admin made every member. Else a token could reach into
+// mayJoin lets a group span projects only if no tied token made a member. Else one could reach into
 // another project by joining its group, or by taking the group's name first and waiting.
 func (c Caller) mayJoin(members []*sandbox, r *record) error {
 	// A token that took such a name first would keep a Compose project from starting.
@@ -110,12 +110,12 @@ func (c Caller) mayJoin(members []*sandbox, r *record) error {
 	if !slices.ContainsFunc(members, func(s *sandbox) bool { return s.project != r.Project }) {
 		return nil
 	}
-	if r.Delegated {
-		return fail(client.CodePermissionDenied, "only admin may join the group %s, which has another project's sandboxes", r.Group)
+	if r.Tied {
+		return fail(client.CodePermissionDenied, "this token is for the project %s alone, and the group %s has another's sandboxes", r.Project, r.Group)
 	}
-	if i := slices.IndexFunc(members, func(s *sandbox) bool { return s.delegated }); i >= 0 {
-		return hinted(fail(client.CodeConflict, "the group %s is closed to other projects: a token that is not admin put %s in it", r.Group, members[i].name),
-			"choose another group, or have admin make all its sandboxes")
+	if i := slices.IndexFunc(members, func(s *sandbox) bool { return s.tied }); i >= 0 {
+		return hinted(fail(client.CodeConflict, "the group %s is closed to other projects: a token of the project %s put %s in it", r.Group, members[i].project, members[i].name),
+			"choose another group, or make all its sandboxes with a token that is tied to no project")
 	}
 	return nil
 }

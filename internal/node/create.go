@@ -124,7 +124,7 @@ func (n *Node) start(ctx context.Context, s *sandbox, st *state, dry bool) (err 
 func newRecord(c Caller, request client.CreateRequest, own layer) (record, error) {
 	r := record{
 		Kind: cmp.Or(request.Kind, client.KindNetns), Labels: request.Labels, Created: time.Now().UTC(),
-		Layer: own, Offline: request.Offline, Placeholders: request.Env, Delegated: !c.Can(client.ScopeAdmin),
+		Layer: own, Offline: request.Offline, Placeholders: request.Env, Tied: c.Project != "",
 		Netns: request.Netns, Address: request.Address, Interface: request.Interface, Control: request.Control,
 	}
 	if r.Kind == client.KindRun {

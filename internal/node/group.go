@@ -42,7 +42,7 @@ func (n *Node) claim(c Caller, r *record) (*sandbox, error) {
 	case n.sandboxes[r.Name] != nil:
 		return nil, fail(client.CodeConflict, "a sandbox named %s exists already", r.Name)
 	}
-	s := &sandbox{name: r.Name, project: r.Project, delegated: r.Delegated, ended: make(chan struct{})}
+	s := &sandbox{name: r.Name, project: r.Project, tied: r.Tied, ended: make(chan struct{})}
 	if r.Group != "" {
 		if err := n.join(c, s, r); err != nil {
 			return nil, err

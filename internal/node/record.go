@@ -44,8 +44,8 @@ type record struct {
 	Aliases []string          `json:"aliases,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 	Created time.Time         `json:"created"`
-	// Delegated marks a sandbox that was made with less than admin's rights.
-	Delegated bool `json:"delegated,omitempty"`
+	// Tied marks a sandbox that was made with a token for its project alone.
+	Tied bool `json:"tied,omitempty"`
 
 	Layer        layer             `json:"layer"`
 	Offline      bool              `json:"offline,omitempty"`

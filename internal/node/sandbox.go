@@ -17,7 +17,7 @@ import (
 // A sandbox is a claimed name and, from its creation to its removal, a state.
 type sandbox struct {
 	name, project string
-	delegated     bool
+	tied          bool
 	ended         chan struct{} // closed with the last state
 
 	mu    sync.Mutex // serialises changes; readers need no lock
