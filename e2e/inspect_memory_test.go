@@ -26,7 +26,7 @@ func TestUnreadResponsesStayWithinTheMemoryLimit(t *testing.T) {
 			sent.Add(int64(n))
 		}
 	}))
-	s := lab.Plain.Sandbox(t, inspectAll(t, h.Name)...)
+	s := lab.Plain.Capped(2*inspect.MaxMemory>>20).Sandbox(t, inspectAll(t, h.Name)...)
 	client := http2InTLS.client(t, s)
 	client.Timeout = 0
 	client.Transport.(*http.Transport).HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 16 << 10}
