@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/postern-sh/postern/policy"
 )
@@ -87,35 +89,38 @@ func (g *Gateway) flowsWhere(match func(*claim) bool) []cutter {
 	return found
 }
 
-// worthAGoroutine is how many flows take longer to cut than a goroutine takes to start.
-const worthAGoroutine = 64
+const (
+	// worthAGoroutine is how many flows take longer to cut than a goroutine takes to start.
+	worthAGoroutine = 64
+	// replyFirst is time for a change to be stored and answered, before its sockets are cleared away.
+	replyFirst = 10 * time.Millisecond
+)
 
 func cutAll(flows []cutter) { spread(flows, cutter.cut) }
 
 // severAll is cutAll for a caller who is waited for. When it returns, the sandbox has its resets and
-// no byte can pass. Closing many sockets takes three times as long again, and finishes by itself.
+// no further byte is relayed. Closing many sockets takes twice as long again, and follows by itself.
 func severAll(flows []cutter) {
 	if len(flows) <= worthAGoroutine {
 		cutAll(flows)
 		return
 	}
 	spread(flows, cutter.sever)
-	go func() {
-		for _, f := range flows {
-			f.cut()
-		}
-	}()
+	time.AfterFunc(replyFirst, func() { cutAll(flows) })
 }
 
 // spread shares out the work, since the kernel delivers each reset in the caller's time.
 func spread(flows []cutter, do func(cutter)) {
-	var cuts sync.WaitGroup
-	for part := range slices.Chunk(flows, max(len(flows)/runtime.GOMAXPROCS(0)+1, worthAGoroutine)) {
-		cuts.Go(func() {
-			for _, f := range part {
-				do(f)
-			}
-		})
+	var taken atomic.Int64
+	work := func() {
+		for i := taken.Add(1); i <= int64(len(flows)); i = taken.Add(1) {
+			do(flows[i-1])
+		}
 	}
-	cuts.Wait()
+	var others sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0)-1, len(flows)/worthAGoroutine) {
+		others.Go(work)
+	}
+	work()
+	others.Wait()
 }

@@ -190,7 +190,7 @@ func (c *Conn) Reset() {
 func (c *Conn) Sever() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ended || c.dialing || c.origin.fd < 0 || unsent(c.origin.fd) {
+	if c.ended || c.dialing || c.origin.fd < 0 {
 		return false
 	}
 	c.ended, c.severed = true, true

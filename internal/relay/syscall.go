@@ -63,12 +63,6 @@ func disconnect(fd int) bool {
 	return errno == 0
 }
 
-// unsent reports whether a TCP socket may still have bytes to deliver.
-func unsent(fd int) bool {
-	queued, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
-	return err != nil || queued > 0
-}
-
 func resetOnClose(fd int) {
 	linger := unix.Linger{Onoff: 1}
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unix.SizeofLinger, 0)
