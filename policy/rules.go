@@ -20,7 +20,7 @@ type Rule struct {
 
 // Rules returns the rules in effect: sets are expanded, and what was taken back is gone.
 func (p *Policy) Rules() []Rule {
-	all := []Rule{}
+	all := make([]Rule, 0, len(p.allows)+len(p.denies)+len(p.readOnly)+len(p.writable)+len(p.grants))
 	for _, r := range p.allows {
 		all = append(all, r.withOrigin(r.Rule()))
 	}

@@ -100,6 +100,9 @@ func (a *app) loadSpec(r *ruleFlags) (policy.Spec, error) {
 		}
 	}
 	flags, err := r.flagSpec()
+	if flags.IsZero() { // a large file is not copied for nothing
+		return file, err
+	}
 	return file.Plus(flags), err
 }
 

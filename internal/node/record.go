@@ -61,10 +61,12 @@ type record struct {
 }
 
 // save stores a sandbox's record and returns its revision. A caller who hangs up does not stop it.
-func (n *Node) save(ctx context.Context, r *record) (int64, error) {
-	value, err := json.Marshal(r)
-	if err != nil {
-		return 0, err
+func (n *Node) save(ctx context.Context, r *record) (revision int64, err error) {
+	value := []byte("{}") // a lone run needs the revision, and never reads the record back
+	if !n.opts.Lone {
+		if value, err = json.Marshal(r); err != nil {
+			return 0, err
+		}
 	}
 	return n.opts.Local.Commit(context.WithoutCancel(ctx), store.Txn{Put: map[string][]byte{sandboxPrefix + r.Name: value}})
 }

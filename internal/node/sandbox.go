@@ -152,7 +152,9 @@ func (st *state) condition() string {
 
 func (n *Node) describe(st *state) client.Sandbox {
 	view := n.summarize(st)
-	view.Native, view.Effective = st.Layer.native(), st.policy.Rules()
+	if view.Native, view.Effective = view.Network, st.policy.Rules(); st.Layer.Written != nil {
+		view.Native = st.Layer.native()
+	}
 	return view
 }
 
