@@ -1,6 +1,8 @@
 package jail
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/postern-sh/postern/internal/jail/launch"
@@ -27,20 +29,14 @@ func buildNetwork(kind launch.Network) (n *network, err error) {
 	if n.veth.Namespace, err = link.OpenNamespace(); err != nil {
 		return nil, err
 	}
-	if err := link.InNewNamespace(n.buildGateway); err != nil {
-		return nil, err
-	}
-	return n, link.Unprivilege()
+	return n, sideBySide(func() error { return link.InNewNamespace(n.buildGateway) }, isolate)
 }
 
 func (n *network) buildGateway() (err error) {
 	if n.gateway, err = link.OpenNamespace(); err != nil {
 		return err
 	}
-	if err := n.veth.Connect(); err != nil {
-		return err
-	}
-	if err := link.Steer(); err != nil {
+	if err := sideBySide(n.veth.Connect, func() error { return link.InNamespace(n.gateway, link.Steer) }); err != nil {
 		return err
 	}
 	sockets, err := link.OpenSockets()
@@ -49,6 +45,13 @@ func (n *network) buildGateway() (err error) {
 	}
 	n.sockets = sockets.Descriptors()
 	return nil
+}
+
+// sideBySide runs here on the caller's goroutine, and there on another.
+func sideBySide(here, there func() error) error {
+	other := make(chan error, 1)
+	go func() { other <- there() }()
+	return cmp.Or(here(), <-other)
 }
 
 // isolate makes the calling thread's new namespace usable with no link.
