@@ -42,6 +42,8 @@ type client struct {
 	hello []byte
 	h2    *http.Transport
 	moved atomic.Int64 // bytes of payload
+
+	udpPorts atomic.Int32 // how many are taken
 }
 
 // Write counts the payload that it is given.
@@ -169,7 +171,9 @@ func (c *client) openUDP() (step, error) {
 		message, _ = new(dns.Msg).SetQuestion(c.Name+".", dns.TypeA).Pack()
 		good = func(n int) bool { return n > len(message) && buf[3]&0xf == dns.RcodeSuccess && buf[7] == 1 }
 	}
-	conn, err := net.Dial("udp4", c.Address)
+	// Every round uses the same ports. New ones would add up to more flows than a sandbox may have.
+	dialer := net.Dialer{LocalAddr: &net.UDPAddr{Port: 5000 + int(c.udpPorts.Add(1))}}
+	conn, err := dialer.Dial("udp4", c.Address)
 	if err != nil {
 		return nil, err
 	}

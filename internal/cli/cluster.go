@@ -119,7 +119,14 @@ func (a *app) readUpTo(file string, limit int64) ([]byte, error) {
 	}
 	data, err := io.ReadAll(io.LimitReader(in, limit+1))
 	if int64(len(data)) > limit {
-		return nil, &policy.Error{File: file, Message: fmt.Sprintf("the file is over the limit of %d bytes", limit)}
+		return nil, &policy.Error{File: file, Message: "the file is over the limit of " + sizeText(limit)}
 	}
 	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
+}
+
+func sizeText(size int64) string {
+	if size >= 1<<20 {
+		return fmt.Sprint(size>>20, " MiB")
+	}
+	return fmt.Sprint(size>>10, " KiB")
 }
