@@ -190,11 +190,15 @@ func TestOnlyAdminGrants(t *testing.T) {
 	f.refused(client.CodePermissionDenied, operator, "POST /v1/sandboxes/box/network/revoke", `{"allow":["10.0.0.5"]}`)
 
 	const secret = `{"network":{"secrets":[{"env":"KEY","hosts":["example.com"]}]`
-	f.ok(root, "PATCH /v1/sandboxes/box", secret+`,"read_only":["example.com"]}}`)
-	f.refused(client.CodePermissionDenied, operator, "PATCH /v1/sandboxes/box", secret+`}}`)
-	f.call(operator, "POST /v1/sandboxes/box/network", `{"writable":["example.com"]}`)
-	if f.passes("box", "POST https://example.com/") {
-		t.Error("a token made the secret's host writable")
+	for _, mark := range []string{`"read_only":["example.com"]`, `"allow":[{"host":"example.com","read_only":true}]`} {
+		f.ok(root, "PATCH /v1/sandboxes/box", secret+","+mark+"}}")
+		f.refused(client.CodePermissionDenied, operator, "PATCH /v1/sandboxes/box", secret+`}}`)
+		f.call(operator, "POST /v1/sandboxes/box/network", `{"writable":["example.com"]}`)
+		f.call(operator, "POST /v1/sandboxes/box/network", `{"allow":["example.com"],"without":["example.com"]}`)
+		f.call(operator, "POST /v1/sandboxes/box/network/revoke", `{"allow":["example.com"]}`)
+		if f.passes("box", "POST https://example.com/") {
+			t.Errorf("with %s, a token made the secret's host writable", mark)
+		}
 	}
 }
 

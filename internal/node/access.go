@@ -97,6 +97,11 @@ func limits(spec policy.Spec) (all []string) {
 	for _, e := range spec.ReadOnly {
 		all = append(all, "the read-only mark of "+e.String())
 	}
+	for _, e := range spec.Allow {
+		if e.ReadOnly { // worded apart, so that it cannot replace a listed mark: a without can lift it from a set
+			all = append(all, "the read-only rule "+e.String())
+		}
+	}
 	return all
 }
 
