@@ -138,6 +138,44 @@ func TestPosternsOwnFilesAreOutOfReach(t *testing.T) {
 	})
 }
 
+// A command can take the user's own rights from a directory, and give them back in a later run.
+func TestALockedDirectoryUncoversNoKey(t *testing.T) {
+	t.Parallel()
+	parent := lab.TempDir(t)
+	lab.Must(t, lab.Plain.Own(parent))
+	other := lab.Plain.Serve(t, "--state", parent+"/above/state")
+	other.Postern.Stop()
+	u := other.User.With("XDG_DATA_HOME=" + parent + "/data")
+	u.Run(t, "sh", "-c", "cp "+parent+"/above/state/key .local/state/postern/").OK(t)
+	for above, key := range map[string]string{
+		parent + "/above": "/state/key", u.Home + "/.local/state": "/postern/key", parent + "/data": "/postern/ca.pem",
+	} {
+		u.Run(t, runShell("chmod 0 "+above)...).OK(t)
+		script := runShell("chmod 700 " + above + "; cat " + above + key + "; true")
+		if got := u.Run(t, script...); got.Code != jail.StatusFailed || got.Stdout != "" || !strings.Contains(got.Stderr, above) {
+			t.Errorf("with %s locked: %+v", above, got)
+		}
+		lab.Must(t, os.Chmod(above, 0o700))
+		if got := u.Run(t, script...).OK(t); got != "" {
+			t.Errorf("inside: %q", got)
+		}
+	}
+	if lab.RealRoot() { // as after su, with root's variables
+		closed := lab.TempDir(t)
+		lab.Must(t, os.Chmod(closed, 0o700))
+		u.With("XDG_CACHE_HOME="+closed).Run(t, runShell("true")...).OK(t)
+	}
+}
+
+func TestAPlainUsersCommandHasNoCapabilities(t *testing.T) {
+	t.Parallel()
+	const none = "0000000000000000\n"
+	script := `grep -E '^Cap(Inh|Prm|Eff|Amb)' /proc/self/status | cut -f2`
+	if got := lab.Plain.Run(t, runShell(script)...).OK(t); got != strings.Repeat(none, 4) {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestKeysUnderOtherSettingsAndAProxyPasswordAreHidden(t *testing.T) {
 	eachUser(t, func(t *testing.T, u lab.User) {
 		u = u.Fresh(t)

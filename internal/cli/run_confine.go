@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -94,6 +95,11 @@ func ownDirs() ([]string, error) {
 	home := os.Getenv("HOME")
 	dirs := append(later, keys, cache, home+"/.local/share/postern", home+"/.local/state/postern", home+"/.cache/postern",
 		"/tmp/postern-data-"+uid, "/tmp/postern-cache-"+uid)
+	for _, variable := range []string{"XDG_DATA_HOME", "XDG_CACHE_HOME"} { // keys and cache are elsewhere while it is locked
+		if base := os.Getenv(variable); filepath.IsAbs(base) {
+			dirs = append(dirs, filepath.Join(base, "postern"))
+		}
+	}
 	if uid == "0" {
 		dirs = append(dirs, "/var/lib/postern")
 	}

@@ -62,7 +62,10 @@ func (v View) plan() (message, error) {
 	var p planner
 	p.hideSocketDirs()
 	p.hideOtherProcs(mounts)
-	privateDirs, privateFiles := sortOut(v.Private)
+	privateDirs, privateFiles, denied := sortOut(v.Private)
+	if err := checkDenied(denied); err != nil {
+		return nil, err
+	}
 	p.hidePlaces(privateDirs)
 	for _, dir := range privateDirs {
 		plan.add("pin", p.ancestors(dir)...)
@@ -109,7 +112,7 @@ func (p *planner) bind(binds []Bind) {
 
 // hide puts an empty directory in place of each path that is a directory.
 func (p *planner) hide(paths ...string) {
-	dirs, _ := sortOut(paths)
+	dirs, _, _ := sortOut(paths)
 	p.hidePlaces(dirs)
 }
 

@@ -47,13 +47,13 @@ func link(from, dir string) error {
 	return err
 }
 
-// Noted returns the directories that were noted in any of Postern's own, and still hold a node's state.
+// Noted returns the directories that were noted in any of Postern's own, and may still hold a node's state.
 func Noted(own []string) (dirs []string) {
 	for _, from := range own {
 		links, _ := os.ReadDir(filepath.Join(from, linksDir)) // most have none
 		for _, link := range links {
 			dir, err := os.Readlink(filepath.Join(from, linksDir, link.Name()))
-			if _, gone := os.Lstat(filepath.Join(dir, Records)); err == nil && gone == nil {
+			if _, gone := os.Lstat(filepath.Join(dir, Records)); err == nil && (gone == nil || errors.Is(gone, fs.ErrPermission)) {
 				dirs = append(dirs, dir)
 			}
 		}
