@@ -98,6 +98,18 @@ func (p *Policy) add(x *expander, l layer, s Spec) (idle []*rule, err error) {
 	return p.takeBack(l, withouts), err
 }
 
+// dropAllows removes the allows that match. A read-only mark written on a node's or project's entry
+// stays, or a sandbox could take the entry back and allow the host afresh.
+func (p *Policy) dropAllows(match func(*rule) bool) {
+	p.allows = slices.DeleteFunc(p.allows, func(r *rule) bool {
+		dropped := match(r)
+		if dropped && r.ReadOnly && !r.liftable() && r.layer < sandboxLayer {
+			p.readOnly = append(p.readOnly, r)
+		}
+		return dropped
+	})
+}
+
 // dropDefaults removes the lower layers' entries that a `default` without spells the same.
 func (p *Policy) dropDefaults(l layer, withouts []Entry) {
 	keys := map[string]bool{}
@@ -107,7 +119,7 @@ func (p *Policy) dropDefaults(l layer, withouts []Entry) {
 		}
 	}
 	if len(keys) > 0 {
-		p.allows = slices.DeleteFunc(p.allows, func(r *rule) bool { return r.layer < l && keys[r.from.key()] })
+		p.dropAllows(func(r *rule) bool { return r.layer < l && keys[r.from.key()] })
 	}
 }
 
@@ -129,7 +141,7 @@ func (p *Policy) takeBack(l layer, withouts []*rule) []*rule {
 		}
 		return listed
 	}
-	p.allows = slices.DeleteFunc(p.allows, func(r *rule) bool {
+	p.dropAllows(func(r *rule) bool {
 		if r.inSet == nil {
 			return r.layer < l && remove(&r.Entry)
 		}
@@ -170,7 +182,7 @@ func (p *Policy) checkIdle(idle []*rule) error {
 // cancelStars applies a deny of `*`, which only cancels the allows of `*` and `*.*`.
 func (p *Policy) cancelStars() {
 	if slices.ContainsFunc(p.denies, func(r *rule) bool { return r.Kind == KindAnything }) {
-		p.allows = slices.DeleteFunc(p.allows, func(r *rule) bool { return r.Kind == KindAnything || r.Kind == KindAnyName })
+		p.dropAllows(func(r *rule) bool { return r.Kind == KindAnything || r.Kind == KindAnyName })
 	}
 }
 

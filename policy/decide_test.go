@@ -171,3 +171,14 @@ func TestBuiltinSets(t *testing.T) {
 	}
 	expect(t, sandbox(t, "allow: [apt]"), "HEAD http://mirror.debian.org/x", "allowed", "POST http://mirror.ubuntu.com/x", "request")
 }
+
+func TestWithoutLeavesALowerLayersOwnMark(t *testing.T) {
+	l := policy.Layers{
+		Node:    config(t, `default_rules: [{host: a.test, read_only: true}, {host: b.test, read_only: true}]`),
+		Project: spec(t, `allow: [{host: c.test, read_only: true}, {host: d.test, read_only: true}, github]`),
+		Sandbox: spec(t, `{without: [a.test, {host: b.test, default: true}, c.test, d.test, github], allow: [a.test, b.test, c.test, github.com]}`),
+	}
+	expect(t, compile(t, l),
+		"GET https://a.test/", "allowed", "PUT https://a.test/", "read-only", "PUT https://b.test/", "read-only",
+		"PUT https://c.test/", "read-only", "GET https://d.test/", "no-rule", "PUT https://github.com/", "allowed")
+}
