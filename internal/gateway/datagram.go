@@ -223,23 +223,25 @@ func (f *datagramFlow) sever() { f.cut() }
 
 func (f *datagramFlow) cut() {
 	g := f.g
+	f.end()
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.datagrams[f.key] == f {
 		delete(g.datagrams, f.key)
 		g.engine.share.held.Add(-perFlow)
 	}
-	e := f.claim.decision.event(f.claim.query)
-	g.mu.Unlock()
+}
 
+// end records the event under the flow's lock and while it is still listed, so that Close waits for it.
+func (f *datagramFlow) end() {
 	f.mu.Lock()
+	defer f.mu.Unlock()
 	relayed := f.origin != nil && !f.ended
 	if f.ended = true; relayed {
 		f.idle.Stop()
 		f.origin.Close()
-	}
-	e.Sent, e.Received = f.sent, f.received
-	f.mu.Unlock()
-	if relayed {
-		g.record(e)
+		e := f.claim.decision.event(f.claim.query) // the claim was made before origin was set, and stays
+		e.Sent, e.Received = f.sent, f.received
+		f.g.record(e)
 	}
 }

@@ -28,6 +28,7 @@ type flow struct {
 	cancel   context.CancelFunc
 	detached *net.TCPConn
 	ended    bool
+	awaited  bool // Close waits for its events
 }
 
 // adopt starts a flow on a client's socket, or resets it and returns nil.
@@ -51,6 +52,8 @@ func (f *flow) enter() bool {
 	if !closed && full == nil && !f.ended {
 		g.conns[f] = struct{}{}
 		g.engine.share.held.Add(perConnection)
+		g.serving.Add(1)
+		f.awaited = true
 	}
 	g.mu.Unlock()
 	if closed {
@@ -90,15 +93,23 @@ func (f *flow) Peeked(data []byte, err error) bool {
 
 // Ended implements relay.Handler.
 func (f *flow) Ended(sent, received int64) {
-	if c, first := f.leave(); first && c.made && !c.inspected {
+	defer f.done()
+	if c := f.leave(); c.made && !c.inspected {
 		e := c.decision.event(c.query)
 		e.Sent, e.Received = sent, received
 		f.g.record(e)
 	}
 }
 
-// leave stops counting the flow, and reports whether this call did so.
-func (f *flow) leave() (c claim, first bool) {
+// done follows the flow's last event. It is called once, by Ended or for a detached flow.
+func (f *flow) done() {
+	if f.awaited { // which cannot change once the flow has left
+		f.g.serving.Done()
+	}
+}
+
+// leave stops counting the flow, and returns what it relied on.
+func (f *flow) leave() claim {
 	f.g.mu.Lock()
 	defer f.g.mu.Unlock()
 	if f.cancel != nil {
@@ -108,8 +119,8 @@ func (f *flow) leave() (c claim, first bool) {
 		delete(f.g.conns, f)
 		f.g.engine.share.held.Add(-perConnection)
 	}
-	first, f.ended = !f.ended, true
-	return f.claim, first
+	f.ended = true
+	return f.claim
 }
 
 // refuse resets the flow with d as its one event, which is recorded before the client can react.
@@ -153,21 +164,20 @@ func (f *flow) serve(handle func(context.Context, net.Conn)) {
 	conn, err := relay.NetConn(fd)
 	if err != nil {
 		f.refuse(f.unnamed().failed(err))
+		f.done()
 		return
 	}
 	f.g.mu.Lock()
 	f.detached, f.claim.inspected = conn, true
 	ended := f.ended || f.g.closed
-	if !ended {
-		f.g.serving.Add(1)
-	}
 	f.g.mu.Unlock()
 	if ended {
 		f.cut()
+		f.done()
 		return
 	}
 	go func() {
-		defer f.g.serving.Done()
+		defer f.done()
 		defer f.leave()
 		defer conn.Close()
 		handle(ctx, conn)

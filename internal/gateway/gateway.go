@@ -62,7 +62,7 @@ type Gateway struct {
 	refusals  refusalLog
 	lookups   singleflight.Group
 	lookupCap *rate.Limiter
-	serving   sync.WaitGroup // connections that have left the event loop
+	serving   sync.WaitGroup // connections whose last event is yet to be recorded
 	waiting   atomic.Int32   // DNS queries
 	stalledAt atomic.Int64   // when running out of descriptors was last recorded, in seconds
 

@@ -1,0 +1,66 @@
+package gateway
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/postern-sh/postern/internal/event"
+	"github.com/postern-sh/postern/internal/lab"
+)
+
+func TestCloseWaitsForAnEventThatIsBeingRecorded(t *testing.T) {
+	t.Parallel()
+	h := lab.NewHost(t).TCP(22, nil)
+	recording := make(chan struct{})
+	var recorded atomic.Bool
+	r := newRig(t, "allow: ['"+h.NamePort(22)+"']", func(c *Config) {
+		c.Record = func(e event.Event) {
+			if e.Stage == event.Connect {
+				close(recording)
+				time.Sleep(100 * time.Millisecond)
+				recorded.Store(true)
+			}
+		}
+	})
+	r.passes(h.NamePort(22), banner).Close()
+	<-recording
+	if r.Close(); !recorded.Load() {
+		t.Fatal("Close returned before the event was recorded")
+	}
+}
+
+func TestConnectionsThatEndDuringCloseHaveOneEventEach(t *testing.T) {
+	t.Parallel()
+	const rounds, each = 10, 100
+	h := lab.NewHost(t).TCP(22, nil)
+	for range rounds {
+		var events atomic.Int32
+		r := newRig(t, "allow: ['"+h.NamePort(22)+"']", func(c *Config) {
+			c.Record = func(e event.Event) {
+				if e.Stage == event.Connect && e.Allowed {
+					events.Add(1)
+				}
+			}
+		})
+		var conns []net.Conn
+		for range each {
+			conns = append(conns, r.passes(h.NamePort(22), banner))
+		}
+		var clients sync.WaitGroup
+		clients.Go(func() {
+			for _, conn := range conns {
+				_ = conn.(*net.TCPConn).SetLinger(0)
+				conn.Close()
+			}
+		})
+		lab.Eventually(t, "a first event", func() bool { return events.Load() > 0 })
+		r.Close()
+		got := events.Load()
+		if clients.Wait(); got != each {
+			t.Fatalf("%d events for %d connections", got, each)
+		}
+	}
+}
