@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
 	"github.com/coder/websocket"
 )
@@ -30,6 +31,19 @@ func (c *Client) Create(ctx context.Context, request CreateRequest) (Sandbox, er
 // Fork makes a sandbox like source.
 func (c *Client) Fork(ctx context.Context, source string, request ForkRequest, opts ...Option) (Sandbox, error) {
 	return call[Sandbox](ctx, c, http.MethodPost, path("sandboxes", source, "fork"), request, opts...)
+}
+
+const (
+	// MaxDrain is the longest that a drain may take. The buffers on the way hold several megabytes.
+	MaxDrain = 2 * time.Minute
+	// ContainerDrain fits within the time that container engines give a hook.
+	ContainerDrain = 10 * time.Second
+)
+
+// Drain waits until what a sandbox has sent is on its way, for up to limit, in whole seconds. Call it
+// between the end of the sandbox's programs and Remove.
+func (c *Client) Drain(ctx context.Context, name string, limit time.Duration) (Drained, error) {
+	return call[Drained](ctx, c, http.MethodPost, path("sandboxes", name, "drain")+"?seconds="+strconv.Itoa(int(limit/time.Second)), nil)
 }
 
 // Remove removes a sandbox and cuts its connections. Its events stay.

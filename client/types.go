@@ -112,6 +112,11 @@ type CreateRequest struct {
 	Given
 }
 
+// Drained is the result of a drain.
+type Drained struct {
+	Unfinished int `json:"unfinished" doc:"The connections and UDP flows whose last bytes a removal could lose."`
+}
+
 // A ForkRequest describes a new sandbox in its source's project. Without rules it keeps the source's.
 type ForkRequest struct {
 	Name    string `json:"name,omitempty"`

@@ -1,11 +1,13 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/lab"
@@ -63,6 +65,7 @@ func TestDocker(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, engine){
 		"policy": testContainerPolicy, "one-off": testDockerRun, "projects": testContainerProjects, "groups": testContainerGroups,
 		"restart": testContainerRestart, "trust": testContainerTrust, "other networks": testOtherNetworks, "compose": testCompose,
+		"last bytes": testContainersLastBytes,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, e) })
 	}
@@ -95,6 +98,18 @@ func testDockerRun(t *testing.T, e engine) {
 		t.Errorf("the host got the key %q", got)
 	}
 	other.Untouched(t)
+}
+
+func testContainersLastBytes(t *testing.T, e engine) {
+	s := make(sink, 1)
+	h := lab.NewHost(t).TCP(9000, func(c *lab.Conn) {
+		time.Sleep(time.Second) // for the container to end first
+		s.take(c)
+	})
+	const size = 1 << 20
+	e.client.Run(t, "postern", "docker", "run", "--allow", h.NamePort(9000), "--",
+		"--rm", lab.Image, "nc", h.Name, "9000", "-e", "head", "-c", fmt.Sprint(size), "/dev/zero").OK(t)
+	s.wantWhole(t, size)
 }
 
 func testContainerProjects(t *testing.T, e engine) {

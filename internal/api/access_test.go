@@ -53,6 +53,7 @@ func routeCases(tokenID string) []routeCase {
 		// These two get as far as finding that this is no WebSocket, and no run.
 		{"GET /v1/sandboxes/{name}/ports/{port}/connect", "box", "", operate, 400, hidden},
 		{"POST /v1/sandboxes/{name}/attach", "box", "", operate, 409, hidden},
+		{"POST /v1/sandboxes/{name}/drain", "box", "", operate, 200, hidden},
 		{"DELETE /v1/sandboxes/{name}", "box", "", operate, 204, hidden},
 		{"PUT /v1/defaults", "", `{"network":` + rules + `}`, admin, 200, ""},
 		{"GET /v1/defaults", "", "", admin, 200, ""},

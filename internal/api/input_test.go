@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,7 +78,7 @@ func TestWritesHonourIfMatch(t *testing.T) {
 	f, cases := withBox(t)
 	root := f.token(admin, "")
 	for _, c := range cases {
-		reads := strings.HasPrefix(c.route, "GET") || strings.HasSuffix(c.route, "/check") || strings.HasSuffix(c.route, "/attach")
+		reads := strings.HasPrefix(c.route, "GET") || slices.Contains([]string{"check", "attach", "drain"}, path.Base(c.route))
 		noRevision := []string{"POST /v1/sandboxes", "POST /v1/tokens", "POST /v1/import", "DELETE /v1/nodes/{name}"}
 		if !reads && !slices.Contains(noRevision, c.route) {
 			f.refused(client.CodePreconditionFailed, root, c.filled(), c.body, "If-Match", `"999999"`)

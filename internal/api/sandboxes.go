@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -31,6 +32,11 @@ type (
 		Body    client.ForkRequest
 		RawBody []byte
 	}
+	drainInput struct {
+		Named
+		Seconds int `query:"seconds" minimum:"1" maximum:"120" default:"10" doc:"The longest to wait."`
+	}
+	drainReply  struct{ Body client.Drained }
 	updateInput struct {
 		Write
 		Body    client.UpdateRequest
@@ -55,6 +61,11 @@ func (a *routes) sandboxRoutes() {
 	handle(a, route{id: "removeSandbox", pattern: "DELETE /v1/sandboxes/{name}", scope: client.ScopeOperate, summary: "Remove a sandbox"},
 		func(ctx context.Context, c node.Caller, in *Write) (*struct{}, error) {
 			return nil, a.node.Remove(ctx, c, in.Name, in.match())
+		})
+	handle(a, route{id: "drainSandbox", pattern: "POST /v1/sandboxes/{name}/drain", scope: client.ScopeOperate, summary: "Wait until what a sandbox has sent is on its way"},
+		func(ctx context.Context, c node.Caller, in *drainInput) (*drainReply, error) {
+			drained, err := a.node.Drain(ctx, c, in.Name, time.Duration(in.Seconds)*time.Second)
+			return &drainReply{drained}, err
 		})
 	handle(a, route{id: "mergeRules", pattern: "POST /v1/sandboxes/{name}/network", scope: client.ScopeOperate, rules: true, summary: "Merge rules into a sandbox's own"},
 		func(ctx context.Context, c node.Caller, in *put[client.Rules]) (*sandboxReply, error) {

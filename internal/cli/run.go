@@ -175,7 +175,12 @@ func (r *run) runInJail(args []string, config policy.Config) (int, error) {
 	}
 	command.Signals = <-caught
 	go r.jail.ServeExec(entrance)
-	return r.runUntilRemoved(command)
+	status, err := r.runUntilRemoved(command)
+	// A guest's connections die with it unclosed, and whoever kills a command wants it over.
+	if err == nil && !r.tap && !r.jail.Signalled() {
+		r.drain(command.Signals)
+	}
+	return status, err
 }
 
 // attach puts the gateway on the jail's link.

@@ -188,6 +188,7 @@ func (c *call) sandboxes(ctx context.Context, chosen func(types.GCAttachment) bo
 func (c *call) remove(ctx context.Context, chosen func(types.GCAttachment) bool) error {
 	found, err := c.sandboxes(ctx, chosen)
 	for _, s := range found {
+		_, _ = c.node.Drain(ctx, s.Name, client.ContainerDrain) // Remove meets the same errors
 		if failed := c.node.Remove(ctx, s.Name); !client.IsCode(failed, client.CodeNotFound) {
 			err = errors.Join(err, failed)
 		}

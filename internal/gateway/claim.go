@@ -71,6 +71,11 @@ type cutter interface {
 	cut()
 	// sever stops the traffic, and may leave the rest to cut.
 	sever()
+	// close is cut, but spares a stream that has been passed on whole.
+	close()
+	// progress reports whether close would lose nothing of the sandbox's, and if it would, whether
+	// that waits for its receiver to read.
+	progress() (passed, blocked bool)
 }
 
 // flowsWhere needs the gateway's lock.

@@ -220,6 +220,7 @@ func (f *datagramFlow) expire() {
 }
 
 func (f *datagramFlow) sever() { f.cut() }
+func (f *datagramFlow) close() { f.cut() }
 
 func (f *datagramFlow) cut() {
 	g := f.g

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"net"
+	"sync/atomic"
 
 	"github.com/postern-sh/postern/internal/relay"
 	"github.com/postern-sh/postern/policy"
@@ -20,6 +21,8 @@ type flow struct {
 	pinned bool
 	// patient says that the long deadline for finding a name is running.
 	patient bool
+	// stage is an inspect.Stage.
+	stage atomic.Int32
 
 	// The gateway's lock guards the rest.
 	claim    claim
@@ -27,6 +30,7 @@ type flow struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	detached *net.TCPConn
+	inward   bool // the sandbox is the origin
 	ended    bool
 	awaited  bool // Close waits for its events
 }
@@ -146,6 +150,11 @@ func (f *flow) cut() {
 		_ = detached.Close()
 	}
 	f.leave()
+}
+
+func (f *flow) close() {
+	f.conn.Finish()
+	f.cut()
 }
 
 func (f *flow) sever() {

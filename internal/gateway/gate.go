@@ -122,6 +122,9 @@ func (t *gate) roomForRequest() error {
 	return t.g.roomForConnection()
 }
 
+// Reached implements inspect.Gate.
+func (t *gate) Reached(s inspect.Stage) { t.stage.Store(int32(s)) }
+
 // Record implements inspect.Gate.
 func (t *gate) Record(e event.Event) {
 	t.g.record(e)

@@ -160,7 +160,7 @@ func (g *Gateway) Close() {
 	for port := range g.published {
 		g.unpublish(port)
 	}
-	cutAll(all)
+	spread(all, cutter.close)
 	g.cancel()
 	g.dropQuestions()
 	g.serving.Wait()

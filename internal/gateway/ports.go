@@ -131,6 +131,9 @@ func (g *Gateway) letIn(fd int, port uint16) {
 	if f == nil {
 		return
 	}
+	g.mu.Lock()
+	f.inward = true
+	g.mu.Unlock()
 	ctx := f.context()
 	go func() {
 		inside, err := g.connectInside(ctx, port)

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/postern-sh/postern/client"
 	"github.com/postern-sh/postern/internal/api"
@@ -130,6 +131,12 @@ func (h *LoneHost) Removed() <-chan struct{} {
 		return nil
 	}
 	return h.attachment.Ended
+}
+
+// Drain implements Host.
+func (h *LoneHost) Drain(ctx context.Context, limit time.Duration) int {
+	drained, _ := h.node.Drain(ctx, node.Owner(), h.sandbox.Name, limit) // a removed sandbox holds nothing
+	return drained.Unfinished
 }
 
 // Close implements Host.

@@ -136,6 +136,13 @@ func (h *remote) reattach(offer func() (*handover.Session, error)) *handover.Ses
 	return nil
 }
 
+func (h *remote) Drain(ctx context.Context, limit time.Duration) int {
+	ctx, cancel := context.WithTimeout(ctx, limit+closeTimeout)
+	defer cancel()
+	drained, _ := h.client.Drain(ctx, h.sandbox.Name, limit) // a node that is down has cut them all
+	return drained.Unfinished
+}
+
 // Close needs no answer: a node that is down removes the sandbox when it finds this process gone.
 func (h *remote) Close() {
 	h.cancel()

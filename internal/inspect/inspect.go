@@ -59,6 +59,16 @@ type Admission struct {
 	Dial func(context.Context) (net.Conn, error)
 }
 
+// A Stage is how far a request has come on its way to an HTTP/1 origin.
+type Stage int32
+
+// The stages. Between requests, and in a WebSocket, it is Unsent.
+const (
+	Unsent Stage = iota
+	Sending
+	Sent
+)
+
 // A Gate is one client connection's view of its gateway. HTTP/2 calls it concurrently.
 type Gate interface {
 	// Admit judges a host and port under the policy in force, and resolves the host. It records
@@ -67,6 +77,8 @@ type Gate interface {
 	// Hold notes a request in flight until release is called, so that a policy change can cut it.
 	// ok is false if the policy in force no longer allows the request.
 	Hold(r *policy.Request) (release func(), ok bool)
+	// Reached notes a new stage, so that a sandbox that ends can wait for its last request to leave.
+	Reached(Stage)
 	// Record completes and logs an event.
 	Record(event.Event)
 	// Tunnel takes over a CONNECT: it judges, answers and relays it. conn is closed once it returns.

@@ -129,9 +129,11 @@ func (t *trip) write() {
 		origin, credentials = x.viaParent(parent)
 	}
 	m.extra += credentials
+	x.client.Gate.Reached(Sending)
 	t.sendErr = m.write(t.conn.conn, x.req.Method, " ", origin, x.path, x.query, " HTTP/1.1\r\nHost: ", x.authority, "\r\n")
 	if t.sendErr == nil {
 		x.sent.set(t.conn)
+		x.client.Gate.Reached(Sent)
 	} else if x.upload.broken.Load() {
 		t.conn.close() // else the origin would wait for the rest
 	}
@@ -176,6 +178,7 @@ func (t *trip) finish() {
 	c := t.conn
 	t.endUpload()
 	t.x.sent.set(nil)
+	t.x.client.Gate.Reached(Unsent)
 	if t.stopCancel() && t.complete && t.sendErr == nil && !t.Close && !t.x.oddBody() &&
 		!c.halfClosed.Load() && c.in.Buffered() == 0 && c.pool != nil {
 		c.pool.put(c)

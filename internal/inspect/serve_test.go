@@ -48,6 +48,8 @@ func (g *memoryGate) Admit(_ context.Context, h policy.Host, port uint16) (Admis
 
 func (g *memoryGate) Hold(*policy.Request) (func(), bool) { return func() {}, true }
 
+func (g *memoryGate) Reached(Stage) {}
+
 func (g *memoryGate) Record(e event.Event) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

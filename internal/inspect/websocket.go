@@ -25,6 +25,7 @@ func namesWebSocket(h http.Header) bool {
 // relayWebSocket copies both ways until the origin has finished. Nothing that the client sent after
 // its request has reached the origin before this.
 func (x *exchange) relayWebSocket(r *response) error {
+	x.client.Gate.Reached(Unsent)
 	fromClient, client, err := x.reply.upgrade(r)
 	if err != nil {
 		return err

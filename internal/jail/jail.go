@@ -24,7 +24,8 @@ import (
 // A Jail is Postern's hold on one init, and so on every process of a sandbox.
 type Jail struct {
 	connect     func() (*wire, error) // waits for the fork
-	interrupted bool                  // Ctrl-C ended the main command
+	signalled   bool                  // a signal ended the main command
+	interrupted bool                  // that was Ctrl-C
 
 	mu sync.Mutex // keeps a request and its reply together
 }

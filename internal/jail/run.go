@@ -54,9 +54,13 @@ func (j *Jail) Run(c Command) (int, error) {
 	if err != nil {
 		return 0, explain(err)
 	}
+	j.signalled = s.fatal != 0
 	j.interrupted = s.ownGroup && s.fatal == unix.SIGINT && !s.passedInterrupt.Load()
 	return status, nil
 }
+
+// Signalled reports whether a signal ended the main command.
+func (j *Jail) Signalled() bool { return j.signalled }
 
 // ShareInterrupt does not return if Ctrl-C ended the main command. The key reached the command's
 // group alone; a script that started Postern stops only if it gets the signal too, and sees Postern

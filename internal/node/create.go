@@ -203,6 +203,18 @@ func (n *Node) Remove(ctx context.Context, c Caller, name string, match Match) e
 	return err
 }
 
+// Drain waits, for no longer than limit, until what a sandbox has sent is on its way. It returns how
+// many connections and UDP flows are short of that.
+func (n *Node) Drain(ctx context.Context, c Caller, name string, limit time.Duration) (client.Drained, error) {
+	_, st, err := n.find(c, client.ScopeOperate, name)
+	if err != nil || st.gateway == nil {
+		return client.Drained{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return client.Drained{Unfinished: st.gateway.Drain(ctx)}, nil
+}
+
 // remove deletes the record first. A crash after that leaves a link that the next start removes.
 func (n *Node) remove(ctx context.Context, s *sandbox, r *record) error {
 	if _, err := n.opts.Local.Commit(context.WithoutCancel(ctx), store.Txn{Delete: []string{sandboxPrefix + r.Name}}); err != nil {

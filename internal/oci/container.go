@@ -155,6 +155,7 @@ func (r Runtime) Detach(ctx context.Context, stdin io.Reader) error {
 	if !found {
 		return err
 	}
+	_, _ = r.Node.Drain(ctx, sandbox.Name, client.ContainerDrain) // Remove meets the same errors
 	return r.Node.Remove(ctx, sandbox.Name)
 }
 

@@ -15,7 +15,7 @@ import (
 //	Join  an origin is attached, and its bytes flow to the client
 //	Open  the client's bytes flow to the origin
 //
-// It ends when both sides have, with Reset, or with Detach.
+// It ends when both sides have, with Reset or Finish, or with Detach.
 
 // ErrClosed is returned for a Conn or Relay that has ended.
 var ErrClosed = net.ErrClosed
@@ -183,6 +183,32 @@ func (c *Conn) Reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.end(Abort)
+}
+
+// Finish is Reset, except that a side which has been handed all of the other's bytes, and their end,
+// is closed cleanly. The kernel then still delivers them.
+func (c *Conn) Finish() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.ended:
+	case c.client.finished:
+		c.closeSide(&c.origin, closeFD)
+	case c.origin.finished:
+		c.closeSide(&c.client, closeFD)
+	}
+	c.end(Abort)
+}
+
+// Progress reports whether Finish would lose none of the client's bytes, or of the origin's, and if
+// it would, whether they wait for the other side to read.
+func (c *Conn) Progress(ofOrigin bool) (passed, blocked bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ofOrigin {
+		return c.origin.finished, c.client.full
+	}
+	return c.client.finished, c.origin.full
 }
 
 // Sever is the urgent part of Reset, and a quarter of its work: the client gets its reset, and no

@@ -92,6 +92,17 @@ func (s *Socket) ready(int, uint32) {
 	}
 }
 
+// Busy reports whether anything has arrived whose callback has yet to return.
+func (s *Socket) Busy() bool {
+	if !s.acquire() {
+		return false
+	}
+	defer s.release()
+	const idleUses = 2 // its being open, and this call
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}}, 0)
+	return ready != 0 || s.uses.Load() > idleUses
+}
+
 func (s *Socket) pause() {
 	s.loop.modify(s.fd, 0)
 	time.AfterFunc(acceptPause, func() {

@@ -9,6 +9,7 @@ export interface Schemas {
   CreateRequest?: CreateRequest;
   Destination?: Destination;
   DestinationList?: DestinationList;
+  Drained?: Drained;
   EgressDefaults?: EgressDefaults;
   EgressRule?: EgressRule;
   Error?: Error;
@@ -204,6 +205,12 @@ export interface Destination {
 }
 export interface DestinationList {
   destinations: Destination[];
+}
+export interface Drained {
+  /**
+   * The connections and UDP flows whose last bytes a removal could lose.
+   */
+  unfinished: number;
 }
 export interface EgressDefaults {
   egress: EgressRule[];

@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/postern-sh/postern/internal/lab"
+)
+
+// pastBuffers is more than the sockets between a sandbox and an origin hold.
+const pastBuffers = 32 << 20
+
+// runBash is runShell for a script that uses /dev/tcp or /dev/udp, which send and wait for nothing.
+func runBash(script string, flags ...string) []string {
+	args := runShell(script, flags...)
+	args[len(args)-3] = "bash"
+	return args
+}
+
+// A sink reads streams at a pace that keeps every buffer on the way full.
+type sink chan string
+
+func (s sink) take(r io.Reader) {
+	var total int64
+	var err error
+	for err == nil {
+		var n int64
+		n, err = io.CopyN(io.Discard, r, 256<<10)
+		total += n
+		time.Sleep(2 * time.Millisecond)
+	}
+	s <- fmt.Sprint(total, " bytes, then ", err)
+}
+
+func (s sink) wantWhole(t *testing.T, size int) {
+	t.Helper()
+	lab.Eventually(t, "a stream to end", func() bool { return len(s) > 0 })
+	if got, want := <-s, fmt.Sprint(size, " bytes, then EOF"); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestWhatACommandSentBeforeItExitedArrives(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "bash")
+	const data, request = `head -c SIZE /dev/zero`, `printf 'PUT / HTTP/1.1\r\nHost: HOST\r\nContent-Length: SIZE\r\n\r\n'`
+	n := lab.Plain.Serve(t)
+	for name, c := range map[string]struct {
+		script string
+		size   int
+	}{
+		"a line":         {data + " > /dev/tcp/HOST/9000", 3},
+		"an upload":      {data + " > /dev/tcp/HOST/9000", pastBuffers},
+		"to a host port": {data + " > /dev/tcp/127.0.0.1/9000", pastBuffers},
+		"a datagram":     {"echo hi > /dev/udp/HOST/9000", 3},
+		"a request":      {"(" + request + "; " + data + ") > /dev/tcp/HOST/80", 3},
+		"a long request": {"(" + request + "; " + data + ") > /dev/tcp/HOST/80", pastBuffers},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := make(sink, 1)
+			h := lab.NewHost(t).TCP(9000, func(c *lab.Conn) { s.take(c) })
+			h.HTTP(80, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.take(r.Body) }))
+			h.UDP(9000, func(data []byte) []byte { s.take(bytes.NewReader(data)); return nil })
+			onNode := lab.Node.Listen(t, "127.0.0.1:0")
+			go lab.Accept(onNode, func(c net.Conn) { s.take(c) })
+			script := strings.NewReplacer("HOST", h.Name, "SIZE", fmt.Sprint(c.size)).Replace(c.script)
+			rules := []string{"--allow", h.Name + ":80,9000", "--host-port", fmt.Sprint("9000:", onNode.Addr().(*net.TCPAddr).Port)}
+			for _, flags := range [][]string{rules, append(rules, "--node", n.Socket())} {
+				if got := n.User.Run(t, runBash(script, flags...)...); got.Code != 0 || strings.Contains(got.Stderr, "lost") {
+					t.Error(got)
+				}
+				s.wantWhole(t, c.size)
+			}
+		})
+	}
+}
+
+func TestAServersLastReplyLeavesThroughItsPublishedPort(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "python3")
+	node, s := lab.NewNode(t), make(sink, 1)
+	serve := fmt.Sprintf(`import socket; s = socket.create_server(("", 8000)); print("up", flush=True); s.accept()[0].sendall(bytes(%d))`, pastBuffers)
+	p := lab.Plain.In(node).Start(t, "postern", "run", "--publish", "8000", "--", "python3", "-c", serve)
+	p.WaitFor("up")
+	go s.take(node.Connect(t, "tcp", "127.0.0.1:8000"))
+	p.Wait().OK(t)
+	s.wantWhole(t, pastBuffers)
+}
+
+func TestARunDoesNotWaitForAnswers(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "curl")
+	h := lab.NewHost(t).Web(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-t.Context().Done() }))
+	script := strings.ReplaceAll("curl -m 1 http://HOST & curl -m 1 https://HOST; wait", "HOST", h.Name)
+	for _, flags := range [][]string{{"--allow", h.Name}, {"--allow", h.Name, "--read-only", h.Name}} {
+		if got := lab.Plain.Run(t, runShell(script, flags...)...); strings.Contains(got.Stderr, "last bytes") {
+			t.Error(got)
+		}
+	}
+}
+
+func TestARunSaysWhenItsLastBytesCannotLeave(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "bash")
+	s, read := make(sink, 1), make(chan struct{})
+	h := lab.NewHost(t).TCP(9000, func(c *lab.Conn) { <-read; s.take(c) })
+	p := lab.Plain.Start(t, runBash("timeout 1 cat /dev/zero > /dev/tcp/"+h.Name+"/9000; exit 3", "--allow", h.NamePort(9000))...)
+	p.WaitFor("still being sent")
+	p.Signal(syscall.SIGTERM)
+	if got := p.Wait(); got.Code != 3 || !strings.Contains(got.Stderr, "may be lost") {
+		t.Error(got)
+	}
+	close(read)
+	if got := <-s; !strings.Contains(got, "reset") {
+		t.Errorf("the origin could take a part for the whole: it read %s", got)
+	}
+
+	// A question that nobody answers is given up on.
+	got := lab.Plain.Run(t, runBash("echo hi > /dev/tcp/"+h.Name+"/9001", "--mode", "ask")...)
+	if got.Code != 0 || !strings.Contains(got.Stderr, "1 of the command's connections did not finish") || h.Conns() != 1 {
+		t.Error(got, h.Conns())
+	}
+}
