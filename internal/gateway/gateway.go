@@ -58,6 +58,7 @@ type Gateway struct {
 	tcp, udp, rawUDP, icmp *relay.Socket
 
 	book      book
+	stock     stock
 	budget    inspect.Budget
 	refusals  refusalLog
 	lookups   singleflight.Group
@@ -90,6 +91,7 @@ func (e *Engine) Open(c Config) (*Gateway, error) {
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	e.share.gateways.Add(1)
+	g.stock.open = c.Inside.Sockets
 	g.refusals.record, g.refusals.search = g.record, sync.OnceValue(e.upstream.Load().resolver.Search)
 	g.rules.Store(&rules{c.Policy, c.Secrets})
 	g.config.Policy, g.config.Secrets = nil, nil
@@ -163,6 +165,7 @@ func (g *Gateway) Close() {
 	spread(all, cutter.close)
 	g.cancel()
 	g.dropQuestions()
+	g.stock.drop()
 	g.serving.Wait()
 	g.refusals.flush()
 }

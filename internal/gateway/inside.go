@@ -69,7 +69,7 @@ func (g *Gateway) datagramsInside(proto policy.Proto, port uint16) (int, error) 
 
 func (g *Gateway) startInside(to netip.AddrPort, kind int) (int, error) {
 	family, address := sockaddr(to)
-	fd, err := g.config.Inside.Socket(family, kind)
+	fd, err := g.stock.take(family, kind)
 	if err != nil {
 		return -1, err
 	}

@@ -54,7 +54,7 @@ func (g *Gateway) openHostPort(port uint16) (listeners hostPort, err error) {
 		if !addr.IsLoopback() {
 			continue
 		}
-		s, _, err := g.listenAt(g.config.Inside.Socket, netip.AddrPortFrom(addr, port), take)
+		s, _, err := g.listenAt(g.config.Inside.Sockets, netip.AddrPortFrom(addr, port), take)
 		switch {
 		case err == nil:
 			listeners = append(listeners, s)
@@ -65,9 +65,9 @@ func (g *Gateway) openHostPort(port uint16) (listeners hostPort, err error) {
 	return listeners, nil
 }
 
-func (g *Gateway) listenAt(socket func(family, kind int) (int, error), at netip.AddrPort, take func(int)) (*relay.Socket, uint16, error) {
+func (g *Gateway) listenAt(open opener, at netip.AddrPort, take func(int)) (*relay.Socket, uint16, error) {
 	family, address := sockaddr(at)
-	fd, err := socket(family, unix.SOCK_STREAM)
+	fd, err := open.one(family, unix.SOCK_STREAM)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -114,10 +114,7 @@ func (g *Gateway) Publish(hostPort, port uint16) (uint16, error) {
 	if g.published[hostPort].port == port {
 		return hostPort, nil
 	}
-	onNode := func(family, kind int) (int, error) {
-		return unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	}
-	s, bound, err := g.listenAt(onNode, netip.AddrPortFrom(loopback, hostPort), func(fd int) { g.letIn(fd, port) })
+	s, bound, err := g.listenAt(link.NewSockets, netip.AddrPortFrom(loopback, hostPort), func(fd int) { g.letIn(fd, port) })
 	if err != nil {
 		return 0, fmt.Errorf("publish on 127.0.0.1:%d: %w", hostPort, err)
 	}

@@ -77,7 +77,7 @@ func Accept(conn *net.UnixConn) (*Given, error) {
 		closeAll(fds[1:])
 		return nil, err
 	}
-	given.Inside = link.Inside{Addrs: addrs, Socket: (&asker{conn: given.channel}).socket}
+	given.Inside = link.Inside{Addrs: addrs, Sockets: (&asker{conn: given.channel}).sockets}
 	return given, nil
 }
 

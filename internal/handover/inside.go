@@ -17,12 +17,12 @@ import (
 // askTimeout keeps a suspended run from holding up the node's changes to its sandbox.
 const askTimeout = 2 * time.Second
 
-// A call asks for a socket inside the sandbox. It comes back with the socket, or with an Errno.
+// A call asks for sockets inside the sandbox. It comes back with them, or with an Errno.
 type call struct {
 	// Number tells the answer from a late one to an earlier call.
-	Number       int
-	Family, Kind int
-	Errno        unix.Errno
+	Number             int
+	Family, Kind, Most int
+	Errno              unix.Errno
 }
 
 // An asker is the node's end of the socket pair.
@@ -32,28 +32,28 @@ type asker struct {
 	number int
 }
 
-func (a *asker) socket(family, kind int) (int, error) {
+func (a *asker) sockets(family, kind, most int) ([]int, error) {
 	deadline := time.Now().Add(askTimeout)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.number++
 	_ = a.conn.SetDeadline(deadline)
-	if err := send(a.conn, call{Number: a.number, Family: family, Kind: kind}); err != nil {
-		return -1, err
+	if err := send(a.conn, call{Number: a.number, Family: family, Kind: kind, Most: most}); err != nil {
+		return nil, err
 	}
 	for {
 		reply, fds, err := receiveCall(a.conn)
-		if err == nil && reply.Number == a.number && len(fds) == 1 {
-			return fds[0], nil
+		if err == nil && reply.Number == a.number && len(fds) > 0 {
+			return fds, nil
 		}
 		closeAll(fds)
 		switch {
 		case err != nil:
-			return -1, err
+			return nil, err
 		case reply.Number == a.number && reply.Errno != 0:
-			return -1, reply.Errno
+			return nil, reply.Errno
 		case reply.Number == a.number:
-			return -1, unix.EMFILE // the kernel drops a descriptor for which there is no room
+			return nil, unix.EMFILE // the kernel drops a descriptor for which there is no room
 		}
 	}
 }
@@ -66,16 +66,15 @@ func answer(conn *net.UnixConn, inside link.Inside) {
 		if closeAll(fds); err != nil {
 			return
 		}
-		fd, err := inside.Socket(c.Family, c.Kind)
-		if err != nil {
+		if fds, err = inside.Sockets(c.Family, c.Kind, c.Most); err != nil {
 			if !errors.As(err, &c.Errno) {
 				c.Errno = unix.EIO
 			}
 			_ = send(conn, c) // the next read finds a broken pair
 			continue
 		}
-		_ = send(conn, c, fd)
-		_ = unix.Close(fd)
+		_ = send(conn, c, fds...)
+		closeAll(fds)
 	}
 }
 
@@ -99,8 +98,8 @@ func receiveCall(conn *net.UnixConn) (c call, fds []int, err error) {
 
 // receive reads one short message and the descriptors that came with it.
 func receive(conn *net.UnixConn) (data []byte, fds []int, err error) {
-	const maxData, maxDescriptors = 512, 8
-	data, rights := make([]byte, maxData), make([]byte, unix.CmsgSpace(4*maxDescriptors))
+	const maxData = 512
+	data, rights := make([]byte, maxData), make([]byte, unix.CmsgSpace(4*link.MaxBatch))
 	n, rightsLen, _, _, err := conn.ReadMsgUnix(data, rights)
 	if err != nil {
 		return nil, nil, err

@@ -74,7 +74,7 @@ func (j *Jail) Network(tap bool) (*link.Sockets, link.Inside, error) {
 	if err != nil {
 		return nil, link.Inside{}, explain(err)
 	}
-	inside := link.Inside{Socket: j.socket, Addrs: []netip.Addr{link.SandboxAddr}}
+	inside := link.Inside{Sockets: j.sockets, Addrs: []netip.Addr{link.SandboxAddr}}
 	if !tap {
 		inside.Addrs = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback(), link.SandboxAddr}
 	}
@@ -82,16 +82,13 @@ func (j *Jail) Network(tap bool) (*link.Sockets, link.Inside, error) {
 	return sockets, inside, err
 }
 
-// socket has init open a socket, since a plain user cannot enter the namespace.
-func (j *Jail) socket(family, kind int) (int, error) {
-	fds, err := j.ask(message{"op": {opSocket}}.withInt("family", family).withInt("kind", kind))
-	if err != nil {
-		return -1, err
+// sockets has init open them, since a plain user cannot enter the namespace.
+func (j *Jail) sockets(family, kind, most int) ([]int, error) {
+	fds, err := j.ask(message{"op": {opSockets}}.withInt("family", family).withInt("kind", kind).withInt("most", most))
+	if err == nil && len(fds) == 0 {
+		return nil, unix.EMFILE // the kernel drops a descriptor for which there is no room
 	}
-	if len(fds) != 1 {
-		return -1, unix.EMFILE // the kernel drops a descriptor for which there is no room
-	}
-	return fds[0], nil
+	return fds, err
 }
 
 func (j *Jail) tell(m message, fds ...int) error {

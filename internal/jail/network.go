@@ -3,8 +3,6 @@ package jail
 import (
 	"cmp"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/postern-sh/postern/internal/jail/launch"
 	"github.com/postern-sh/postern/internal/link"
 )
@@ -73,11 +71,8 @@ func (n *network) take(request message) (fds []int, err error) {
 		fds, n.sockets = n.sockets, nil
 		return fds, nil
 	}
-	open := func() error {
-		fd, err := unix.Socket(request.getInt("family"), request.getInt("kind")|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-		if err == nil {
-			fds = []int{fd}
-		}
+	open := func() (err error) {
+		fds, err = link.NewSockets(request.getInt("family"), request.getInt("kind"), request.getInt("most"))
 		return err
 	}
 	if n.tapped { // the guest is across the link, and this namespace has no address

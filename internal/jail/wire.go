@@ -11,13 +11,15 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/postern-sh/postern/internal/link"
 )
 
 // What Postern asks of init on the control connection.
 const (
 	opConfine = "confine" // the plan of a View; no reply
 	opNetwork = "network" // replied to with the gateway's sockets
-	opSocket  = "socket"  // replied to with a new socket
+	opSockets = "sockets" // replied to with new sockets
 	opSession = "session" // carries a connection on which to run one command; no reply
 )
 
@@ -29,12 +31,8 @@ const (
 	opExited  = "exited"
 )
 
-const (
-	// maxMessage is above what the kernel takes for arguments and environment together.
-	maxMessage = 16 << 20
-	// maxDescriptors is the gateway's four sockets.
-	maxDescriptors = 4
-)
+// maxMessage is above what the kernel takes for arguments and environment together.
+const maxMessage = 16 << 20
 
 var errInitGone = errors.New("the sandbox has ended")
 
@@ -138,7 +136,7 @@ func (w *wire) send(m message, fds ...int) error {
 }
 
 func (w *wire) receive() (message, []int, error) {
-	header, rights := make([]byte, 4), make([]byte, unix.CmsgSpace(4*maxDescriptors))
+	header, rights := make([]byte, 4), make([]byte, unix.CmsgSpace(4*link.MaxBatch))
 	n, rightsLen, _, _, err := w.conn.ReadMsgUnix(header, rights)
 	if err != nil {
 		return nil, nil, wireError(err)

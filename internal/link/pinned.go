@@ -179,7 +179,7 @@ func (o Options) open(sandbox int) (*Link, error) {
 		return nil, err
 	}
 	l.inside = os.NewFile(uintptr(fd), "namespace")
-	l.Inside = Inside{Socket: l.socket, Addrs: addrs}
+	l.Inside = Inside{Sockets: l.sockets, Addrs: addrs}
 	if l.Sockets, err = OpenSockets(); err != nil {
 		l.Close()
 		return nil, err
@@ -187,20 +187,19 @@ func (o Options) open(sandbox int) (*Link, error) {
 	return l, nil
 }
 
-func (l *Link) socket(family, kind int) (int, error) {
+func (l *Link) sockets(family, kind, most int) (fds []int, err error) {
 	raw, err := l.inside.SyscallConn()
 	if err != nil {
-		return -1, err
+		return nil, err
 	}
-	fd := -1
 	// Control keeps Close from freeing the descriptor, whose number might next name another sandbox.
 	closed := raw.Control(func(namespace uintptr) {
 		err = InNamespace(int(namespace), func() (err error) {
-			fd, err = unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+			fds, err = NewSockets(family, kind, most)
 			return err
 		})
 	})
-	return fd, cmp.Or(closed, err)
+	return fds, cmp.Or(closed, err)
 }
 
 // Close lets go of the link, which stays until Remove. It leaves the Sockets alone.

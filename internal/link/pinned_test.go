@@ -82,14 +82,19 @@ func TestLinksOutliveTheirNode(t *testing.T) {
 			sendFrom(t, sandbox, "tcp", "198.51.100.7:443")
 			awaitReadable(t, l.Sockets.TCP)
 
-			fd, err := l.Inside.Socket(unix.AF_INET, unix.SOCK_STREAM)
-			if err != nil || unix.Bind(fd, &unix.SockaddrInet4{Addr: l.Address.Addr().As4()}) != nil {
-				t.Errorf("no socket inside: %v", err)
+			fds, err := l.Inside.Sockets(unix.AF_INET, unix.SOCK_STREAM, MaxBatch+1)
+			if err != nil || len(fds) != MaxBatch {
+				t.Errorf("%d sockets inside: %v", len(fds), err)
 			}
-			_ = unix.Close(fd)
+			for _, fd := range fds {
+				if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: l.Address.Addr().As4()}); err != nil {
+					t.Errorf("a socket is not inside: %v", err)
+				}
+				_ = unix.Close(fd)
+			}
 
 			release(l)
-			if _, err := l.Inside.Socket(unix.AF_INET, unix.SOCK_STREAM); err == nil {
+			if _, err := l.Inside.Sockets(unix.AF_INET, unix.SOCK_STREAM, 1); err == nil {
 				t.Error("a closed link still makes sockets")
 			}
 			if err := errors.Join(Remove(o.Dir), Remove(o.Dir)); err != nil {

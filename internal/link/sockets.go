@@ -4,6 +4,8 @@ package link
 
 import (
 	"net/netip"
+
+	"golang.org/x/sys/unix"
 )
 
 // The two ends of the link, from the block that RFC 7335 keeps for use inside one host.
@@ -35,10 +37,28 @@ type Sockets struct {
 
 // Inside is the way into a sandbox, for published ports, host ports and group peers.
 type Inside struct {
-	// Socket returns a new non-blocking, close-on-exec socket in a namespace from which Addrs
-	// can be reached.
-	Socket func(family, kind int) (int, error)
+	// Sockets is NewSockets in a namespace from which Addrs can be reached. Getting there costs
+	// more than many sockets do.
+	Sockets func(family, kind, most int) ([]int, error)
 	// Addrs are where the sandbox's servers may listen, in the order to try them. They include
-	// loopback addresses only if Socket works in the sandbox's own namespace.
+	// loopback addresses only if Sockets works in the sandbox's own namespace.
 	Addrs []netip.Addr
+}
+
+// MaxBatch is the most sockets that one call returns. Past it, the cost of the call is lost in theirs.
+const MaxBatch = 32
+
+// NewSockets opens non-blocking, close-on-exec sockets in the calling thread's namespace: at least
+// one, and no more than most.
+func NewSockets(family, kind, most int) (fds []int, err error) {
+	for err == nil && len(fds) < min(max(most, 1), MaxBatch) {
+		var fd int
+		if fd, err = unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err == nil {
+			fds = append(fds, fd)
+		}
+	}
+	if len(fds) == 0 {
+		return nil, err
+	}
+	return fds, nil
 }
