@@ -27,10 +27,14 @@ type Relay struct {
 	pipes pipePool
 }
 
+// cores returns how many processors the process has, and gives Go's scheduler one more. Busy loops
+// would otherwise hold them all, and its monitor would wake every 20 µs to take one back.
+var cores = sync.OnceValue(func() int { return runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1) })
+
 // New starts a loop for each processor: a new connection is mostly kernel time, spent on its loop's thread.
 func New() (*Relay, error) {
 	r := &Relay{}
-	for range min(runtime.GOMAXPROCS(0), maxLoops) {
+	for range min(cores(), maxLoops) {
 		l, err := newLoop()
 		if err != nil {
 			r.Close()
