@@ -64,3 +64,22 @@ func TestConnectionsThatEndDuringCloseHaveOneEventEach(t *testing.T) {
 		}
 	}
 }
+
+func TestCloseWaitsForTheEventOfAnUnansweredQuestion(t *testing.T) {
+	t.Parallel()
+	for _, network := range []string{"tcp", "udp"} {
+		var events atomic.Int32
+		r := newRig(t, "mode: ask", func(c *Config) {
+			c.Record = func(event.Event) {
+				time.Sleep(100 * time.Millisecond)
+				events.Add(1)
+			}
+		})
+		_, err := r.Connect(t, network, lab.NewHost(t).NamePort(22)).Write(banner)
+		lab.Must(t, err)
+		lab.Eventually(t, "a question", func() bool { return len(r.Questions()) == 1 })
+		if r.Close(); events.Load() != 1 {
+			t.Errorf("%s: %d events when Close returned", network, events.Load())
+		}
+	}
+}

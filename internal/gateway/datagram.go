@@ -94,7 +94,7 @@ func (g *Gateway) forward(key flowKey, data []byte, out *relay.Outbox) {
 		a.decision = a.failed(full)
 	}
 	if a.pending() || a.Allowed && a.peer != nil {
-		go func() { f.start(g.admit(g.ctx, q)) }()
+		g.goAwaited(func() { f.start(g.admit(g.ctx, q)) })
 	} else {
 		f.start(a)
 	}

@@ -63,7 +63,7 @@ type Gateway struct {
 	refusals  refusalLog
 	lookups   singleflight.Group
 	lookupCap *rate.Limiter
-	serving   sync.WaitGroup // connections whose last event is yet to be recorded
+	serving   sync.WaitGroup // connections and admissions whose last event is yet to be recorded
 	waiting   atomic.Int32   // DNS queries
 	stalledAt atomic.Int64   // when running out of descriptors was last recorded, in seconds
 
@@ -168,6 +168,16 @@ func (g *Gateway) Close() {
 	g.stock.drop()
 	g.serving.Wait()
 	g.refusals.flush()
+}
+
+// goAwaited starts a flow's admission, which may record an event after the flow has been cut. Once
+// Close has begun it starts nothing, and leaves the flow to that.
+func (g *Gateway) goAwaited(admit func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.closed {
+		g.serving.Go(admit)
+	}
 }
 
 func closeAll(sockets []*relay.Socket) {

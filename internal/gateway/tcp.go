@@ -116,7 +116,7 @@ func (f *flow) admit(q query, first []byte, next func(*flow, admission, []byte))
 		return
 	}
 	ctx, kept := f.context(), bytes.Clone(first)
-	go func() { next(f, f.g.admit(ctx, q), kept) }()
+	f.g.goAwaited(func() { next(f, f.g.admit(ctx, q), kept) })
 }
 
 func (f *flow) route(q query, first []byte) {
