@@ -128,3 +128,33 @@ func TestARunSaysWhenItsLastBytesCannotLeave(t *testing.T) {
 		t.Error(got, h.Conns())
 	}
 }
+
+func TestARunWaitsForAWebSocketsLastBytesAlone(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "bash")
+	const script = `exec 3<>/dev/tcp/%s/80
+		printf 'GET / HTTP/1.1\r\nHost: %[1]s\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n' >&3
+		while read -r line <&3 && [ ${#line} -gt 1 ]; do :; done
+		%s >&3`
+	s, read := make(sink, 1), make(chan struct{}, 1)
+	h := lab.NewHost(t).HTTP(80, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, rest, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		<-read
+		s.take(rest)
+		<-t.Context().Done() // it is slow to close
+	}))
+	read <- struct{}{}
+	if got := lab.Plain.Run(t, runBash(fmt.Sprintf(script, h.Name, "echo hi"), "--allow", h.Name)...); got.Code != 0 || got.Stderr != "" {
+		t.Error(got)
+	}
+	s.wantWhole(t, 3)
+
+	p := lab.Plain.Start(t, runBash(fmt.Sprintf(script, h.Name, "timeout 1 cat /dev/zero"), "--allow", h.Name)...)
+	p.WaitFor("still being sent")
+	close(read)
+	if got := p.Wait(); strings.Contains(got.Stderr, "lost") {
+		t.Error(got)
+	}
+}

@@ -62,7 +62,7 @@ type Admission struct {
 // A Stage is how far a request has come on its way to an HTTP/1 origin.
 type Stage int32
 
-// The stages. Between requests, and in a WebSocket, it is Unsent.
+// The stages. Between requests it is Unsent. A WebSocket is Sending until its client's end has passed.
 const (
 	Unsent Stage = iota
 	Sending

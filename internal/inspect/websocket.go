@@ -25,7 +25,7 @@ func namesWebSocket(h http.Header) bool {
 // relayWebSocket copies both ways until the origin has finished. Nothing that the client sent after
 // its request has reached the origin before this.
 func (x *exchange) relayWebSocket(r *response) error {
-	x.client.Gate.Reached(Unsent)
+	x.client.Gate.Reached(Sending)
 	fromClient, client, err := x.reply.upgrade(r)
 	if err != nil {
 		return err
@@ -36,6 +36,7 @@ func (x *exchange) relayWebSocket(r *response) error {
 		defer close(uploaded)
 		if x.relay(r.origin.conn, &x.upload) == nil {
 			r.origin.halfClose()
+			x.client.Gate.Reached(Sent)
 		} else if x.upload.broken.Load() {
 			r.origin.close()
 		}
