@@ -158,3 +158,25 @@ func TestARunWaitsForAWebSocketsLastBytesAlone(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestARunSaysWhenItsLastBytesAreCutOff(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "bash")
+	for name, cut := range map[string]func(*testing.T, *lab.Served){
+		"the sandbox is removed": func(t *testing.T, n *lab.Served) { n.CLI("rm", "job").OK(t) },
+		"the node stops":         func(_ *testing.T, n *lab.Served) { n.Postern.Stop() },
+		"the node dies":          func(_ *testing.T, n *lab.Served) { n.Postern.Kill() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n, h := lab.Plain.Serve(t), lab.NewHost(t).TCP(9000, func(*lab.Conn) { <-t.Context().Done() })
+			script := "timeout 1 cat /dev/zero > /dev/tcp/" + h.Name + "/9000; exit 0"
+			p := n.User.Start(t, runBash(script, "--node", n.Socket(), "--name", "job", "--allow", h.NamePort(9000))...)
+			p.WaitFor("still being sent")
+			cut(t, n)
+			if got := p.Wait(); got.Code != 0 || !strings.Contains(got.Stderr, "may be lost") {
+				t.Error(got)
+			}
+		})
+	}
+}

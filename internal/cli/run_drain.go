@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"time"
 
@@ -17,8 +18,8 @@ const quietDrain = 3 * time.Second
 func (r *run) drain(signals <-chan os.Signal) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	result := make(chan int, 1)
-	go func() { result <- r.host.Drain(ctx, client.MaxDrain) }()
+	warning := make(chan string, 1)
+	go func() { warning <- lossWarning(r.host.Drain(ctx, client.MaxDrain)) }()
 	for slow := time.After(quietDrain); ; {
 		select {
 		case <-slow:
@@ -28,11 +29,22 @@ func (r *run) drain(signals <-chan os.Signal) {
 				r.notef("gave up, and the command's last bytes may be lost")
 				return
 			}
-		case unfinished := <-result:
-			if unfinished > 0 {
-				r.notef("%d of the command's connections did not finish, and their last bytes may be lost", unfinished)
+		case text := <-warning:
+			if text != "" {
+				r.notef("%s", text)
 			}
 			return
 		}
 	}
+}
+
+// lossWarning returns what to say of a drain, or "".
+func lossWarning(drained client.Drained, err error) string {
+	switch {
+	case drained.Unfinished > 0:
+		return fmt.Sprintf("%d of the command's connections did not finish, and their last bytes may be lost", drained.Unfinished)
+	case err != nil && !client.IsCode(err, client.CodeNotFound): // else a removal ended the command
+		return fmt.Sprintf("the command's last bytes may be lost: %v", err)
+	}
+	return ""
 }

@@ -25,8 +25,11 @@ func (g *Gateway) Drain(ctx context.Context) (unfinished int) {
 	var waited time.Duration // not by the clock, which runs on while Postern is stopped
 	for pause := 50 * time.Microsecond; ; pause = min(2*pause, longestPause) {
 		arriving := g.arriving() // first, for what arrives meanwhile is a flow afterwards
-		unfinished, blocked := g.unfinished()
-		if blocked {
+		count, blocked := g.unfinished()
+		if g.isClosed() { // which cut the flows that were counted last
+			return unfinished
+		}
+		if unfinished = count; blocked {
 			waited = 0
 		}
 		if !arriving && unfinished == 0 || waited > drainPatience || ctx.Err() != nil {
@@ -35,6 +38,12 @@ func (g *Gateway) Drain(ctx context.Context) (unfinished int) {
 		time.Sleep(pause)
 		waited += pause
 	}
+}
+
+func (g *Gateway) isClosed() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.closed
 }
 
 // arriving reports whether a connection or datagram of the sandbox has yet to become a flow.

@@ -44,8 +44,8 @@ type Host interface {
 	Attach(*link.Sockets, link.Inside) error
 	// Removed is closed if someone removes the sandbox after Attach. It has no network then.
 	Removed() <-chan struct{}
-	// Drain waits for what the command has sent, and returns how many connections still hold some.
-	Drain(ctx context.Context, limit time.Duration) (unfinished int)
+	// Drain waits for what the command has sent, and counts the connections that still hold some.
+	Drain(ctx context.Context, limit time.Duration) (client.Drained, error)
 	// Close removes the sandbox. Record has had every event when it returns.
 	Close()
 }

@@ -134,9 +134,8 @@ func (h *LoneHost) Removed() <-chan struct{} {
 }
 
 // Drain implements Host.
-func (h *LoneHost) Drain(ctx context.Context, limit time.Duration) int {
-	drained, _ := h.node.Drain(ctx, node.Owner(), h.sandbox.Name, limit) // a removed sandbox holds nothing
-	return drained.Unfinished
+func (h *LoneHost) Drain(ctx context.Context, limit time.Duration) (client.Drained, error) {
+	return h.node.Drain(ctx, node.Owner(), h.sandbox.Name, limit)
 }
 
 // Close implements Host.

@@ -136,11 +136,10 @@ func (h *remote) reattach(offer func() (*handover.Session, error)) *handover.Ses
 	return nil
 }
 
-func (h *remote) Drain(ctx context.Context, limit time.Duration) int {
+func (h *remote) Drain(ctx context.Context, limit time.Duration) (client.Drained, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit+closeTimeout)
 	defer cancel()
-	drained, _ := h.client.Drain(ctx, h.sandbox.Name, limit) // a node that is down has cut them all
-	return drained.Unfinished
+	return h.client.Drain(ctx, h.sandbox.Name, limit)
 }
 
 // Close needs no answer: a node that is down removes the sandbox when it finds this process gone.
