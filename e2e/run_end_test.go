@@ -82,16 +82,39 @@ func TestWhatACommandSentBeforeItExitedArrives(t *testing.T) {
 	}
 }
 
+// replyAndExit is a server in Python.
+var replyAndExit = fmt.Sprintf(`import socket; s = socket.create_server(("", 8000)); print("up", flush=True); s.accept()[0].sendall(bytes(%d))`, pastBuffers)
+
 func TestAServersLastReplyLeavesThroughItsPublishedPort(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "python3")
 	node, s := lab.NewNode(t), make(sink, 1)
-	serve := fmt.Sprintf(`import socket; s = socket.create_server(("", 8000)); print("up", flush=True); s.accept()[0].sendall(bytes(%d))`, pastBuffers)
-	p := lab.Plain.In(node).Start(t, "postern", "run", "--publish", "8000", "--", "python3", "-c", serve)
+	p := lab.Plain.In(node).Start(t, "postern", "run", "--publish", "8000", "--", "python3", "-c", replyAndExit)
 	p.WaitFor("up")
 	go s.take(node.Connect(t, "tcp", "127.0.0.1:8000"))
 	p.Wait().OK(t)
 	s.wantWhole(t, pastBuffers)
+}
+
+func TestAServersLastReplyLeavesThroughItsNode(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "python3")
+	for name, dial := range map[string]func(*testing.T, *lab.Served) io.Reader{
+		"a peer": func(t *testing.T, n *lab.Served) io.Reader {
+			return n.User.Sandbox(t, "--node", n.Socket(), "--group", "g").Connect(t, "tcp", "server.:8000")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, s := lab.Plain.Serve(t), make(sink, 1)
+			p := n.User.Start(t, "postern", "run", "--node", n.Socket(), "--name", "server", "--group", "g", "--", "python3", "-c", replyAndExit)
+			p.WaitFor("up")
+			go s.take(dial(t, n))
+			if got := p.Wait(); got.Code != 0 || strings.Contains(got.Stderr, "lost") {
+				t.Error(got)
+			}
+			s.wantWhole(t, pastBuffers)
+		})
+	}
 }
 
 func TestARunDoesNotWaitForAnswers(t *testing.T) {

@@ -67,7 +67,7 @@ func (g *Gateway) arriving() bool {
 
 func (g *Gateway) unfinished() (count int, blocked bool) {
 	g.mu.Lock()
-	all := g.flowsWhere(func(*claim) bool { return true })
+	all := g.allFlows()
 	g.mu.Unlock()
 	for _, f := range all {
 		if passed, waits := f.progress(); !passed {
@@ -76,6 +76,32 @@ func (g *Gateway) unfinished() (count int, blocked bool) {
 	}
 	return count, blocked
 }
+
+// allFlows returns those that end with the sandbox. It needs the gateway's lock.
+func (g *Gateway) allFlows() []cutter {
+	all := g.flowsWhere(func(*claim) bool { return true })
+	for f := range g.visitors {
+		all = append(all, visitor{f})
+	}
+	return all
+}
+
+// A visitor is a peer's flow, as seen by the sandbox that is its origin.
+type visitor struct{ *flow }
+
+// visit lists the flow with the peer that it leads to, until it ends.
+func (f *flow) visit(peer *Gateway) {
+	peer.mu.Lock()
+	peer.visitors[f] = struct{}{}
+	peer.mu.Unlock()
+	context.AfterFunc(f.context(), func() {
+		peer.mu.Lock()
+		defer peer.mu.Unlock()
+		delete(peer.visitors, f)
+	})
+}
+
+func (v visitor) progress() (passed, blocked bool) { return v.conn.Progress(true) }
 
 func (f *flow) progress() (passed, blocked bool) {
 	f.g.mu.Lock()

@@ -74,7 +74,8 @@ type Gateway struct {
 	mu        sync.Mutex
 	closed    bool
 	conns     map[*flow]struct{}
-	streams   int // HTTP/2 requests beyond one a connection, each of which may hold an origin's
+	visitors  map[*flow]struct{} // peers' connections to this sandbox
+	streams   int                // HTTP/2 requests beyond one a connection, each of which may hold an origin's
 	datagrams map[flowKey]*datagramFlow
 	questions map[questionKey]*question
 }
@@ -87,7 +88,8 @@ func (e *Engine) Open(c Config) (*Gateway, error) {
 	g := &Gateway{
 		engine: e, config: c, lookupCap: rate.NewLimiter(LookupsPerSecond, LookupBurst),
 		hostPorts: map[uint16]hostPort{}, published: map[uint16]published{},
-		conns: map[*flow]struct{}{}, datagrams: map[flowKey]*datagramFlow{}, questions: map[questionKey]*question{},
+		conns: map[*flow]struct{}{}, visitors: map[*flow]struct{}{},
+		datagrams: map[flowKey]*datagramFlow{}, questions: map[questionKey]*question{},
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	e.share.gateways.Add(1)
@@ -153,7 +155,7 @@ func (g *Gateway) Close() {
 		g.engine.share.gateways.Add(-1)
 	}
 	g.closed = true
-	all := g.flowsWhere(func(*claim) bool { return true })
+	all := g.allFlows()
 	g.mu.Unlock()
 	if g.tcp != nil {
 		closeAll([]*relay.Socket{g.tcp, g.udp, g.rawUDP, g.icmp})

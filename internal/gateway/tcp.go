@@ -136,6 +136,9 @@ func (f *flow) proceed(a admission, first []byte) {
 	case a.Inspect:
 		f.inspectTLS(a, first)
 	case a.query.sniffed || a.local():
+		if a.peer != nil {
+			f.visit(a.peer)
+		}
 		f.dial(a, first, (*relay.Conn).Open)
 	default:
 		f.step, f.patient = (*flow).screen, false
