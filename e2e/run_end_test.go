@@ -103,6 +103,12 @@ func TestAServersLastReplyLeavesThroughItsNode(t *testing.T) {
 		"a peer": func(t *testing.T, n *lab.Served) io.Reader {
 			return n.User.Sandbox(t, "--node", n.Socket(), "--group", "g").Connect(t, "tcp", "server.:8000")
 		},
+		"connect": func(t *testing.T, n *lab.Served) io.Reader {
+			conn, err := n.Connect(t.Context(), "server", 8000)
+			lab.Must(t, err)
+			t.Cleanup(func() { conn.Close() })
+			return conn
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n, s := lab.Plain.Serve(t), make(sink, 1)

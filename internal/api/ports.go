@@ -86,6 +86,7 @@ func splice(ctx context.Context, socket *websocket.Conn, inside net.Conn, ended 
 	select {
 	case err := <-sent:
 		if err == nil {
+			_ = inside.Close() // so that a drain does not wait for the client to answer the close frame
 			// Closing outside would cancel its read, which can drop the connection before the close frame.
 			_ = socket.Close(websocket.StatusNormalClosure, "")
 		}

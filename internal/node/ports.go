@@ -103,7 +103,7 @@ func (n *Node) Connect(ctx context.Context, c Caller, name string, port uint16) 
 	if err := st.enterable(); err != nil {
 		return nil, nil, err
 	}
-	if conn, err = st.gateway.DialInside(ctx, port); err != nil {
+	if conn, err = st.gateway.Lend(ctx, port); err != nil {
 		return nil, nil, fail(client.CodeUnavailable, "nothing answers on port %d of the sandbox %s: %v", port, st.Name, err)
 	}
 	return conn, s.ended, nil
