@@ -2,6 +2,9 @@ package client
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -94,7 +97,7 @@ func (c *Client) Unpublish(ctx context.Context, name string, port uint16, opts .
 }
 
 // Connect opens a byte stream to a TCP port inside a sandbox, whatever its egress rules say.
-// The context covers only the dial.
+// The context covers only the dial. A read gives io.EOF only if the server finished.
 func (c *Client) Connect(ctx context.Context, name string, port uint16) (net.Conn, error) {
 	request, err := c.NewRequest(ctx, http.MethodGet, path("sandboxes", name, "ports", strconv.Itoa(int(port)), "connect"), nil)
 	if err != nil {
@@ -104,9 +107,20 @@ func (c *Client) Connect(ctx context.Context, name string, port uint16) (net.Con
 	conn, response, err := websocket.Dial(ctx, request.URL.String(), &websocket.DialOptions{HTTPClient: c.http, HTTPHeader: request.Header})
 	switch {
 	case err == nil:
-		return websocket.NetConn(context.WithoutCancel(ctx), conn, websocket.MessageBinary), nil
+		return stream{websocket.NetConn(context.WithoutCancel(ctx), conn, websocket.MessageBinary)}, nil
 	case response != nil && response.Body != nil:
 		return nil, ReadError(response)
 	}
 	return nil, &UnreachableError{Address: c.address, Err: err}
+}
+
+// A stream keeps a cut from reading as its end. The library's error for one wraps io.EOF.
+type stream struct{ net.Conn }
+
+func (s stream) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	if err != io.EOF && errors.Is(err, io.EOF) { //nolint:errorlint // only the bare one is an end
+		err = fmt.Errorf("the stream was cut: %w", io.ErrUnexpectedEOF)
+	}
+	return n, err
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -94,8 +95,8 @@ func TestWaysInIgnoreEgressRules(t *testing.T) {
 	}
 	n.CLI("rm", "server").OK(t)
 	for _, conn := range conns {
-		if _, err := io.ReadAll(conn); err == nil {
-			t.Error("a stream that was cut looks like a clean end")
+		if _, err := io.ReadAll(conn); err == nil || errors.Is(err, io.EOF) {
+			t.Errorf("a stream that was cut looks like a clean end: %v", err)
 		}
 	}
 }
