@@ -72,3 +72,30 @@ func TestPingIsRelayedWhereAllowed(t *testing.T) {
 		wantReasons(t, s, "port")
 	})
 }
+
+func TestOnlyIdleFlowsEnd(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "ping")
+	idle, busy := lab.NewHost(t).UDP(53, nil), lab.NewHost(t).UDP(53, nil)
+	s := lab.Plain.Sandbox(t, "--allow", idle.AddrPort(53)+","+busy.AddrPort(53)+","+idle.Addr.String())
+	echo := func(conn net.Conn) {
+		_, err := conn.Write([]byte("hi"))
+		lab.Must(t, err)
+		_, err = conn.Read(make([]byte, 2))
+		lab.Must(t, err)
+	}
+	older, resting := s.Connect(t, "udp", busy.AddrPort(53)), s.Connect(t, "udp", idle.AddrPort(53))
+	echo(older)
+	echo(resting)
+	s.Run("ping", "-nc1", "-W60", idle.Addr.String()).OK(t)
+	lab.Eventually(t, "two flows to end", func() bool { echo(older); return len(s.Events()) >= 2 })
+	for _, e := range s.Events() {
+		if e.Address != idle.Addr || !e.Allowed || e.Sent == 0 || e.Received != e.Sent {
+			t.Errorf("got %+v", e)
+		}
+	}
+	echo(resting) // as a new flow
+	if s.Close(); len(s.Events()) != 4 {
+		t.Errorf("want an event for each of four flows: %+v", s.Events())
+	}
+}
