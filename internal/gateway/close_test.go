@@ -7,8 +7,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/postern-sh/postern/internal/event"
 	"github.com/postern-sh/postern/internal/lab"
+	"github.com/postern-sh/postern/policy"
 )
 
 func TestCloseWaitsForAnEventThatIsBeingRecorded(t *testing.T) {
@@ -81,5 +84,21 @@ func TestCloseWaitsForTheEventOfAnUnansweredQuestion(t *testing.T) {
 		if r.Close(); events.Load() != 1 {
 			t.Errorf("%s: %d events when Close returned", network, events.Load())
 		}
+	}
+}
+
+func TestFlushWaitsForAHeldRefusalThatIsBeingRecorded(t *testing.T) {
+	t.Parallel()
+	recording := make(chan struct{})
+	var recorded atomic.Bool
+	l := refusalLog{search: func() []policy.Name { return []policy.Name{"corp.test"} }, record: func(event.Event) {
+		close(recording)
+		time.Sleep(100 * time.Millisecond)
+		recorded.Store(true)
+	}}
+	l.add(decision{conn: policy.Conn{Name: "wiki.corp.test"}}, dns.TypeA, false)
+	<-recording
+	if l.flush(); !recorded.Load() {
+		t.Fatal("flush returned before the event was recorded")
 	}
 }

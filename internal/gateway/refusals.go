@@ -122,12 +122,12 @@ func (l *refusalLog) admit(e *event.Event, qtype uint16, bare policy.Name) bool 
 	return false
 }
 
+// flush records under the lock, so that Close's flush waits for the timer's.
 func (l *refusalLog) flush() {
 	l.mu.Lock()
-	held := l.held
-	l.held = nil
-	l.mu.Unlock()
-	for _, e := range held {
+	defer l.mu.Unlock()
+	for _, e := range l.held {
 		l.record(e)
 	}
+	l.held = nil
 }
