@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/postern-sh/postern/internal/lab"
 )
 
@@ -207,5 +209,24 @@ func TestARunSaysWhenItsLastBytesAreCutOff(t *testing.T) {
 				t.Error(got)
 			}
 		})
+	}
+}
+
+func TestARunOnANodeCountsTheEventsThatItMissed(t *testing.T) {
+	t.Parallel()
+	const lookups = 6000 // more than wait for a run
+	n := lab.Plain.Serve(t)
+	s := n.User.Sandbox(t, "--node", n.Socket())
+	conn := &dns.Conn{Conn: s.Connect(t, "udp", s.DNS.String()+":53")}
+	s.Postern.Signal(syscall.SIGSTOP)
+	for range lookups {
+		lab.Must(t, conn.WriteMsg(new(dns.Msg).SetQuestion("refused.test.", dns.TypeTXT)))
+		_, err := conn.ReadMsg()
+		lab.Must(t, err)
+	}
+	s.Postern.Signal(syscall.SIGCONT)
+	got := s.Close()
+	if missed := lookups - len(s.Events()); missed > 0 && !strings.Contains(got.Stderr, fmt.Sprintf(" %d events came too fast", missed)) {
+		t.Errorf("%d events are missing: %v", missed, got)
 	}
 }

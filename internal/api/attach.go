@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern-sh/postern/internal/event"
@@ -40,10 +41,12 @@ func (a *routes) attach(w http.ResponseWriter, r *http.Request) {
 	}
 	defer given.Close()
 	events := make(chan *event.Event, eventBacklog)
+	var missed atomic.Uint64
 	attachment, err := a.node.Attach(caller, name, given.Sockets, given.Inside, func(e event.Event) {
 		select {
 		case events <- &e:
 		default:
+			missed.Add(1)
 		}
 	})
 	out := json.NewEncoder(conn)
@@ -54,6 +57,7 @@ func (a *routes) attach(w http.ResponseWriter, r *http.Request) {
 	view, _ := a.node.Sandbox(caller, name) // if it is gone already, Ended says so
 	_ = out.Encode(handover.Message{Sandbox: &view})
 	hold(conn, attachment, events)
+	_ = out.Encode(handover.Message{Missed: missed.Load()})
 }
 
 // hold sends a run its events until it closes its side, or the sandbox ends.

@@ -119,7 +119,7 @@ func (r *run) run(ctx context.Context, args []string) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return status, report.finish(r.host.Sandbox().Name, layers, status)
+	return status, report.finish(r.host.Sandbox().Name, layers, status, r.host.Missed())
 }
 
 func (r *run) openHost(ctx context.Context, layers policy.Layers, report *runReport) (err error) {

@@ -103,7 +103,8 @@ func (r *runReport) close() {
 }
 
 // finish prints the summary of a sandbox that ran under layers, and writes what was learned.
-func (r *runReport) finish(sandbox string, layers policy.Layers, status int) error {
+// missed counts the events that never reached record.
+func (r *runReport) finish(sandbox string, layers policy.Layers, status int, missed uint64) error {
 	r.close()
 	if summary := r.log.Summary(sandbox); len(summary.Blocked) > 0 {
 		p, err := policy.Compile(layers)
@@ -115,7 +116,7 @@ func (r *runReport) finish(sandbox string, layers policy.Layers, status int) err
 	if status != 0 {
 		r.printFailures()
 	}
-	if dropped := r.log.Dropped(); dropped > 0 {
+	if dropped := missed + r.log.Dropped(); dropped > 0 {
 		r.notef("%d events came too fast to record", dropped)
 	}
 	if r.learner == nil {

@@ -40,6 +40,8 @@ type Message struct {
 	Error   *client.Error   `json:"error,omitempty"`
 	Sandbox *client.Sandbox `json:"sandbox,omitempty"`
 	Event   *event.Event    `json:"event,omitempty"`
+	// Missed comes last, and counts the events that the run was too slow for.
+	Missed uint64 `json:"missed,omitempty"`
 }
 
 // Given is what the node has received.
@@ -152,14 +154,15 @@ func (s *Session) give(sockets *link.Sockets, inside link.Inside) error {
 	return nil
 }
 
-// Events calls record for each of the sandbox's events, until the node hangs up.
-func (s *Session) Events(record func(event.Event)) {
+// Events calls record for each of the sandbox's events, until the node hangs up. It returns how many
+// the node left out.
+func (s *Session) Events(record func(event.Event)) (missed uint64) {
 	for {
 		var m Message
 		if s.lines.Decode(&m) != nil {
-			return
+			return missed
 		}
-		if m.Event != nil {
+		if missed += m.Missed; m.Event != nil {
 			record(*m.Event)
 		}
 	}

@@ -46,8 +46,10 @@ type Host interface {
 	Removed() <-chan struct{}
 	// Drain waits for what the command has sent, and counts the connections that still hold some.
 	Drain(ctx context.Context, limit time.Duration) (client.Drained, error)
-	// Close removes the sandbox. Record has had every event when it returns.
+	// Close removes the sandbox. Record has had its last event when it returns.
 	Close()
+	// Missed counts, after Close, the events that came too fast to reach Record.
+	Missed() uint64
 }
 
 func (o Options) request(name string) client.CreateRequest {

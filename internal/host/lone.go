@@ -156,3 +156,6 @@ func (h *LoneHost) Close() {
 		api.Stop(h.server)
 	}
 }
+
+// Missed implements Host.
+func (h *LoneHost) Missed() uint64 { return 0 }

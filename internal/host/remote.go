@@ -31,6 +31,7 @@ type remote struct {
 	cancel  context.CancelFunc
 	done    chan struct{} // nil until Attach has worked
 	removed chan struct{}
+	missed  uint64 // final once done is closed
 }
 
 // Remote makes the sandbox on a node that serves on this machine.
@@ -64,6 +65,7 @@ func Remote(ctx context.Context, c *client.Client, opts Options) (Host, error) {
 func (h *remote) Sandbox() client.Sandbox  { return h.sandbox }
 func (h *remote) CA() []byte               { return h.ca }
 func (h *remote) Hidden() []string         { return h.hidden }
+func (h *remote) Missed() uint64           { return h.missed }
 func (h *remote) Removed() <-chan struct{} { return h.removed }
 
 func (h *remote) Layers() policy.Layers {
@@ -111,7 +113,7 @@ func (h *remote) Attach(sockets *link.Sockets, inside link.Inside) error {
 func (h *remote) stayAttached(session *handover.Session, offer func() (*handover.Session, error)) {
 	for session != nil {
 		stop := context.AfterFunc(h.ctx, session.End)
-		session.Events(h.opts.record)
+		h.missed += session.Events(h.opts.record)
 		stop()
 		session.Close()
 		session = h.reattach(offer)
