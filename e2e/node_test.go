@@ -93,8 +93,15 @@ func TestWaysInIgnoreEgressRules(t *testing.T) {
 	if reaches(lab.Node, published) {
 		t.Error("the port is still published")
 	}
+	s := make(sink, 1)
+	go lab.Accept(server.Listen(t, "127.0.0.1:3002"), func(c net.Conn) { _, _ = c.Write([]byte("?")); s.take(c) })
+	upload, err := n.Client.Connect(t.Context(), "server", 3002)
+	lab.Must(t, err)
+	_, err = upload.Read(make([]byte, 1))
+	lab.Must(t, err)
 	n.CLI("rm", "server").OK(t)
-	for _, conn := range conns {
+	s.wantCut(t)
+	for _, conn := range append(conns, upload) {
 		if _, err := io.ReadAll(conn); err == nil || errors.Is(err, io.EOF) {
 			t.Errorf("a stream that was cut looks like a clean end: %v", err)
 		}

@@ -49,6 +49,14 @@ func (s sink) wantWhole(t *testing.T, size int) {
 	}
 }
 
+func (s sink) wantCut(t *testing.T) {
+	t.Helper()
+	lab.Eventually(t, "a stream to end", func() bool { return len(s) > 0 })
+	if got := <-s; !strings.Contains(got, "reset") {
+		t.Errorf("the reader could take a part for the whole: it got %s", got)
+	}
+}
+
 func TestWhatACommandSentBeforeItExitedArrives(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "bash")
@@ -149,9 +157,7 @@ func TestARunSaysWhenItsLastBytesCannotLeave(t *testing.T) {
 		t.Error(got)
 	}
 	close(read)
-	if got := <-s; !strings.Contains(got, "reset") {
-		t.Errorf("the origin could take a part for the whole: it read %s", got)
-	}
+	s.wantCut(t)
 
 	// A question that nobody answers is given up on.
 	got := lab.Plain.Run(t, runBash("echo hi > /dev/tcp/"+h.Name+"/9001", "--mode", "ask")...)

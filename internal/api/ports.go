@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/gateway"
 	"github.com/postern-sh/postern/internal/node"
 )
 
@@ -73,7 +74,7 @@ func (a *routes) connect(ctx context.Context, c node.Caller, in *connectInput) (
 
 // splice copies both ways until a side ends. Only the sandbox's end of file closes the WebSocket
 // normally, so that the client can tell it from a cut.
-func splice(ctx context.Context, socket *websocket.Conn, inside net.Conn, ended <-chan struct{}) {
+func splice(ctx context.Context, socket *websocket.Conn, inside *gateway.Stream, ended <-chan struct{}) {
 	defer func() { _ = socket.CloseNow() }()
 	outside := websocket.NetConn(ctx, socket, websocket.MessageBinary)
 	received, sent := make(chan error, 1), make(chan error, 1)
@@ -92,6 +93,10 @@ func splice(ctx context.Context, socket *websocket.Conn, inside net.Conn, ended 
 		}
 	case <-received:
 	case <-ended:
+		inside.Reset()
 	case <-ctx.Done():
+	}
+	if ctx.Err() != nil { // which also ends the read from outside
+		inside.Reset()
 	}
 }

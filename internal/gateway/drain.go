@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"net"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -105,28 +104,6 @@ func (f *flow) visit(peer *Gateway) {
 }
 
 func (v visitor) progress() (passed, blocked bool) { return v.conn.Progress(true) }
-
-// Lend is DialInside for a stream that Drain waits for. Close it as soon as it has been read to its end.
-func (g *Gateway) Lend(ctx context.Context, port uint16) (net.Conn, error) {
-	g.lent.Add(1) // first, for the server may answer and exit at once
-	release := sync.OnceFunc(func() { g.lent.Add(-1) })
-	conn, err := g.DialInside(ctx, port)
-	if err != nil {
-		release()
-		return nil, err
-	}
-	return lentConn{conn, release}, nil
-}
-
-type lentConn struct {
-	net.Conn
-	release func()
-}
-
-func (c lentConn) Close() error {
-	c.release()
-	return c.Conn.Close()
-}
 
 func (f *flow) progress() (passed, blocked bool) {
 	f.g.mu.Lock()

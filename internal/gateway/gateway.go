@@ -64,7 +64,7 @@ type Gateway struct {
 	lookups   singleflight.Group
 	lookupCap *rate.Limiter
 	serving   sync.WaitGroup // connections and admissions whose last event is yet to be recorded
-	lent      atomic.Int32   // streams from Lend that are open
+	lent      atomic.Int32   // streams from DialInside that are open
 	waiting   atomic.Int32   // DNS queries
 	stalledAt atomic.Int64   // when running out of descriptors was last recorded, in seconds
 

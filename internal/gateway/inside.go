@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,9 +23,35 @@ const insidePatience = 5 * time.Second
 
 var errNoWayIn = errors.New("this kind of sandbox has no way in")
 
-// DialInside connects to a server in the sandbox, whatever the egress rules say.
-func (g *Gateway) DialInside(ctx context.Context, port uint16) (net.Conn, error) {
-	return asConn(g.connectInside(ctx, port))
+// DialInside connects to a server in the sandbox, whatever the egress rules say. Drain waits for
+// the stream, so close it as soon as it has been read to its end.
+func (g *Gateway) DialInside(ctx context.Context, port uint16) (*Stream, error) {
+	g.lent.Add(1) // first, for the server may answer and exit at once
+	release := sync.OnceFunc(func() { g.lent.Add(-1) })
+	conn, err := asConn(g.connectInside(ctx, port))
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return &Stream{conn, release}, nil
+}
+
+// A Stream is a connection from the node into a sandbox.
+type Stream struct {
+	net.Conn
+	release func()
+}
+
+// Close implements net.Conn.
+func (s *Stream) Close() error {
+	s.release()
+	return s.Conn.Close()
+}
+
+// Reset ends the stream so that the server cannot take what it got for the whole.
+func (s *Stream) Reset() {
+	_ = s.Conn.(*net.TCPConn).SetLinger(0) // fails only if it is closed already
+	_ = s.Close()
 }
 
 func asConn(fd int, err error) (net.Conn, error) {

@@ -2,10 +2,10 @@ package node
 
 import (
 	"context"
-	"net"
 	"slices"
 
 	"github.com/postern-sh/postern/client"
+	"github.com/postern-sh/postern/internal/gateway"
 )
 
 // maxPorts bounds the node's ports and descriptors that one sandbox can take.
@@ -95,7 +95,7 @@ func (n *Node) republish(st *state) {
 
 // Connect dials a TCP port inside a sandbox, whatever its egress rules say. The caller must close
 // the connection once ended is closed.
-func (n *Node) Connect(ctx context.Context, c Caller, name string, port uint16) (conn net.Conn, ended <-chan struct{}, err error) {
+func (n *Node) Connect(ctx context.Context, c Caller, name string, port uint16) (conn *gateway.Stream, ended <-chan struct{}, err error) {
 	s, st, err := n.find(c, client.ScopeOperate, name)
 	if err != nil {
 		return nil, nil, err
@@ -103,7 +103,7 @@ func (n *Node) Connect(ctx context.Context, c Caller, name string, port uint16) 
 	if err := st.enterable(); err != nil {
 		return nil, nil, err
 	}
-	if conn, err = st.gateway.Lend(ctx, port); err != nil {
+	if conn, err = st.gateway.DialInside(ctx, port); err != nil {
 		return nil, nil, fail(client.CodeUnavailable, "nothing answers on port %d of the sandbox %s: %v", port, st.Name, err)
 	}
 	return conn, s.ended, nil
