@@ -46,6 +46,19 @@ func TestSandboxesOutliveTheNode(t *testing.T) {
 	}
 }
 
+func TestAKilledNodesStreamsDoNotLookComplete(t *testing.T) {
+	t.Parallel()
+	n, atOrigin, inside := lab.Root.Serve(t), make(sink, 1), make(sink, 1)
+	h := lab.NewHost(t).TCP(9000, func(c *lab.Conn) { _, _ = c.Write([]byte("?")); atOrigin.take(c) })
+	conn := n.Box("box", "--allow", h.NamePort(9000)).Connect(t, "tcp", h.NamePort(9000))
+	_, err := conn.Read(make([]byte, 1))
+	lab.Must(t, err)
+	go inside.take(conn)
+	n.Postern.Kill()
+	atOrigin.wantCut(t)
+	inside.wantCut(t)
+}
+
 // wantSilence checks that a sandbox whose node is down gets no answer from a host that it may reach.
 func wantSilence(t *testing.T, ns *lab.Namespace, h *lab.Host) {
 	t.Helper()

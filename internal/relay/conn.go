@@ -16,6 +16,9 @@ import (
 //	Open  the client's bytes flow to the origin
 //
 // It ends when both sides have, with Reset or Finish, or with Detach.
+//
+// Its sockets are set to reset when they are closed, until a clean end is known. Else the kernel would
+// close them cleanly if the process died, and both sides could take part of a stream for the whole.
 
 // ErrClosed is returned for a Conn or Relay that has ended.
 var ErrClosed = net.ErrClosed
@@ -64,6 +67,7 @@ func (c *Conn) Init(r *Relay, client int, h Handler) error {
 	defer c.mu.Unlock()
 	c.relay, c.loop, c.handler = r, r.next(), h
 	c.client, c.origin = side{fd: client}, side{fd: -1}
+	resetOnClose(client, true)
 	err := c.loop.add(client, readEvents, c)
 	if err != nil {
 		c.ended = true
@@ -127,6 +131,7 @@ func (c *Conn) Join(origin int) {
 		return
 	}
 	c.origin = side{fd: origin, wantsRoom: true}
+	resetOnClose(origin, true)
 	err := c.loop.add(origin, c.origin.events(), c)
 	if c.dialing = err == nil; err != nil {
 		c.origin.fd = -1
@@ -182,7 +187,7 @@ func (c *Conn) Open(first []byte) {
 func (c *Conn) Reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.end(Abort)
+	c.end(closeFD)
 }
 
 // Finish is Reset, except that a side which has been handed all of the other's bytes, and their end,
@@ -193,11 +198,11 @@ func (c *Conn) Finish() {
 	switch {
 	case c.ended:
 	case c.client.finished:
-		c.closeSide(&c.origin, closeFD)
+		c.closeSide(&c.origin, closeCleanly)
 	case c.origin.finished:
-		c.closeSide(&c.client, closeFD)
+		c.closeSide(&c.client, closeCleanly)
 	}
-	c.end(Abort)
+	c.end(closeFD)
 }
 
 // Progress reports whether Finish would lose none of the client's bytes, or of the origin's, and if
@@ -228,7 +233,7 @@ func (c *Conn) Sever() bool {
 func (c *Conn) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.end(closeFD)
+	c.end(closeCleanly)
 }
 
 // Detach drops the origin, if there is one, and hands the client's socket to the caller.
@@ -240,7 +245,8 @@ func (c *Conn) Detach() (fd int, err error) {
 	}
 	fd, c.client.fd = c.client.fd, -1
 	c.loop.remove(fd)
-	c.release(closeFD)
+	resetOnClose(fd, false)
+	c.release(closeCleanly)
 	return fd, nil
 }
 

@@ -11,7 +11,7 @@ func NetConn(fd int) (*net.TCPConn, error) {
 	defer file.Close()
 	conn, err := net.FileConn(file)
 	if err != nil {
-		resetOnClose(fd)
+		resetOnClose(fd, true)
 		return nil, err
 	}
 	return conn.(*net.TCPConn), nil

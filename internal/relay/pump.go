@@ -152,9 +152,9 @@ func (c *Conn) relayBoth() {
 		c.pump(origin, client)
 	}
 	if client.failure != nil || origin.failure != nil && !c.dialing {
-		c.end(Abort)
-	} else if client.finished && origin.finished {
 		c.end(closeFD)
+	} else if client.finished && origin.finished {
+		c.end(closeCleanly)
 	}
 }
 

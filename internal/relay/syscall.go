@@ -52,7 +52,12 @@ func closeFD(fd int) {
 
 // Abort closes a TCP socket with a reset.
 func Abort(fd int) {
-	resetOnClose(fd)
+	resetOnClose(fd, true)
+	closeFD(fd)
+}
+
+func closeCleanly(fd int) {
+	resetOnClose(fd, false)
 	closeFD(fd)
 }
 
@@ -63,8 +68,11 @@ func disconnect(fd int) bool {
 	return errno == 0
 }
 
-func resetOnClose(fd int) {
-	linger := unix.Linger{Onoff: 1}
+func resetOnClose(fd int, reset bool) {
+	var linger unix.Linger
+	if reset {
+		linger.Onoff = 1
+	}
 	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&linger)), unix.SizeofLinger, 0)
 }
 
