@@ -236,3 +236,25 @@ func TestARunOnANodeCountsTheEventsThatItMissed(t *testing.T) {
 		t.Errorf("%d events are missing: %v", missed, got)
 	}
 }
+
+func TestTheSummaryAfterAClientThatNeverReads(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "bash")
+	h, other := lab.NewHost(t).Web(nil), lab.NewHost(t).Web(nil)
+	stderr := func(script string, flags ...string) string {
+		got := lab.Plain.Run(t, runBash(strings.ReplaceAll(script, "HOST", h.Name), append(flags, "--allow", h.Name+":80,443,9000")...)...)
+		got.OK(t)
+		return got.Stderr
+	}
+	const probe = ": > /dev/tcp/HOST/80; : > /dev/tcp/HOST/443"
+	if got := stderr(probe) + stderr(probe, "--read-only", h.Name); got != "" {
+		t.Errorf("after checks that an allowed port is open: %s", got)
+	}
+	if got := stderr(": > /dev/tcp/" + other.Addr.String() + "/443"); !strings.Contains(got, "blocked 1 host") {
+		t.Errorf("after the same for another host: %q", got)
+	}
+	if got := stderr("echo hi > /dev/tcp/HOST/9000"); !strings.Contains(got, h.NamePort(9000)+" is allowed, but failed") {
+		t.Errorf("after sending to a closed port: %q", got)
+	}
+	other.Untouched(t)
+}

@@ -27,7 +27,7 @@ type runReport struct {
 	learner *learner // nil without --learn
 
 	mu       sync.Mutex
-	failures []string // the first few distinct ones
+	failures []failure // the first few distinct ones
 }
 
 func (r *run) newReport() (report *runReport, err error) {
@@ -70,27 +70,37 @@ func (r *runReport) copyTo(flag string, w io.Writer, format event.Format) {
 func (r *runReport) record(e event.Event) {
 	r.log.Record(e)
 	if e.Allowed && e.Error != "" && !e.Search {
-		r.noteFailure(e.Target() + " is allowed, but failed: " + e.Error)
+		dial := e.Stage == event.Connect && e.Protocol == policy.TCP.String() && e.Address.IsValid()
+		r.noteFailure(failure{e.Target() + " is allowed, but failed: " + e.Error, dial})
 	}
 	if r.learner != nil {
 		r.learner.record(e)
 	}
 }
 
-func (r *runReport) noteFailure(text string) {
+// A failure is allowed traffic that went nowhere.
+type failure struct {
+	text string
+	// dial marks one that a command may never see: its connect succeeds before Postern dials.
+	dial bool
+}
+
+func (r *runReport) noteFailure(f failure) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.failures) < failureRows && !slices.Contains(r.failures, text) {
-		r.failures = append(r.failures, text)
+	if len(r.failures) < failureRows && !slices.Contains(r.failures, f) {
+		r.failures = append(r.failures, f)
 	}
 }
 
-// printFailures explains what the command saw only as a reset.
-func (r *runReport) printFailures() {
+// printFailures explains what the command saw only as a reset, or not at all.
+func (r *runReport) printFailures(status int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, text := range r.failures {
-		r.notef("%s", event.Printable(text))
+	for _, f := range r.failures {
+		if status != 0 || f.dial {
+			r.notef("%s", event.Printable(f.text))
+		}
 	}
 }
 
@@ -113,9 +123,7 @@ func (r *runReport) finish(sandbox string, layers policy.Layers, status int, mis
 		}
 		printBlocked(r.stderr, summary, p)
 	}
-	if status != 0 {
-		r.printFailures()
-	}
+	r.printFailures(status)
 	if dropped := missed + r.log.Dropped(); dropped > 0 {
 		r.notef("%d events came too fast to record", dropped)
 	}

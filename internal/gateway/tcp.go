@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -60,6 +61,10 @@ func (f *flow) findName(data []byte, err error) (more bool) {
 		f.patient, err = true, nil
 		f.conn.PeekFor(NameDeadline - silence)
 	}
+	if len(data) == 0 && errors.Is(err, io.EOF) && f.lacksOnlyAName() {
+		f.cut() // a check that the port is open, as by nc -z: it asked for nothing, so nothing was refused
+		return false
+	}
 	kind, name, ok := f.sniff(data, err, f.query.port != 443)
 	switch {
 	case !ok:
@@ -80,6 +85,13 @@ func (f *flow) needsNoName() bool {
 	p := f.g.Policy()
 	d := f.g.judge(p, f.query)
 	return d.Allowed && !d.Inspect && (d.By == policy.ByAddress || d.By == policy.ByStar && !p.Guarded())
+}
+
+func (f *flow) lacksOnlyAName() bool {
+	q := f.query
+	q.sniffed = true
+	d := f.g.judge(f.g.Policy(), q)
+	return d.Reason == policy.ReasonNoName || d.Allowed && d.Inspect
 }
 
 // sniff says what the client's first bytes are. If they cannot pass, it refuses the flow.
