@@ -111,6 +111,7 @@ func sdkSteps(t *testing.T, n *lab.Served, say func(order, want string)) {
 	expect(`"op": "http", "name": "BOX", "port": 8000`, `["/a hello", "/b?c hello"]`)
 
 	expect(`"op": "list"`, `["BOX", "BOX-2"]`)
+	expect(`"op": "drain", "name": "BOX-2"`, `0`)
 	expect(`"op": "remove", "name": "BOX"`, `null`)
 	expect(`"op": "remove", "name": "BOX-2"`, `null`)
 	expect(`"op": "get", "name": "BOX"`, `"NotFoundError"`)

@@ -60,6 +60,8 @@ async def step(node, op, name=None, rules=None, to=None, port=None, size=None, r
             return describe(await done(box.revoke(rules)))
         case "fork":
             return describe((await done(box.fork(to, network=rules))).info)
+        case "drain":
+            return await done(box.drain())
         case "remove":
             return await done(box.remove())
         case "blocked":

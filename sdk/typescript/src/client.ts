@@ -88,6 +88,11 @@ export class Sandbox {
     return new Sandbox(this.#transport, info);
   }
 
+  /** Waits up to 10 seconds for the bytes that its programs sent, and counts the unfinished connections. */
+  async drain(): Promise<number> {
+    return (await this.#transport.json<api.Drained>({ method: "POST", path: `${this.#path}/drain` })).unfinished;
+  }
+
   remove(): Promise<void> {
     return this.#transport.json({ method: "DELETE", path: this.#path });
   }

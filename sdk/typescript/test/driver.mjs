@@ -36,6 +36,7 @@ async function step(node, { op, name, rules, to, port, size, revision }) {
     replace: update,
     revoke: async () => describe(await box.revoke(rules)),
     fork: async () => describe((await box.fork({ name: to, network: rules })).info),
+    drain: () => box.drain(),
     remove: () => box.remove(),
     blocked: async () => (await box.blocked()).hosts.map(({ host, count, allow }) => ({ host, count, allow })),
     events: () => refusals(box, size),

@@ -100,6 +100,10 @@ class AsyncSandbox:
         """Makes a sandbox with this one's rules, unless given its own."""
         return AsyncSandbox(self._client, await self._client._call(calls.fork(self.name, name, network)))
 
+    async def drain(self) -> int:
+        """Waits up to 10 seconds for the bytes that its programs sent, and counts the unfinished connections."""
+        return int((await self._client._call(calls.drain(self.name)))["unfinished"])
+
     async def remove(self) -> None:
         await self._client._call(calls.remove(self.name))
 

@@ -134,6 +134,10 @@ def fork(source: str, name: str | None, network: Rules | None) -> Call:
     return Call("POST", _path(source, "/fork"), _given({"name": name, "network": network}))
 
 
+def drain(name: str) -> Call:
+    return Call("POST", _path(name, "/drain"))
+
+
 def remove(name: str) -> Call:
     return Call("DELETE", _path(name))
 

@@ -96,6 +96,10 @@ class Sandbox:
         """Makes a sandbox with this one's rules, unless given its own."""
         return Sandbox(self._client, self._client._call(calls.fork(self.name, name, network)))
 
+    def drain(self) -> int:
+        """Waits up to 10 seconds for the bytes that its programs sent, and counts the unfinished connections."""
+        return int(self._client._call(calls.drain(self.name))["unfinished"])
+
     def remove(self) -> None:
         self._client._call(calls.remove(self.name))
 
