@@ -95,7 +95,7 @@ func TestWaysInIgnoreEgressRules(t *testing.T) {
 	}
 	s := make(sink, 1)
 	go lab.Accept(server.Listen(t, "127.0.0.1:3002"), func(c net.Conn) { _, _ = c.Write([]byte("?")); s.take(c) })
-	upload, err := n.Client.Connect(t.Context(), "server", 3002)
+	upload, err := n.Connect(t.Context(), "server", 3002)
 	lab.Must(t, err)
 	_, err = upload.Read(make([]byte, 1))
 	lab.Must(t, err)

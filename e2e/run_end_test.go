@@ -246,9 +246,12 @@ func TestTheSummaryAfterAClientThatNeverReads(t *testing.T) {
 		got.OK(t)
 		return got.Stderr
 	}
-	const probe = ": > /dev/tcp/HOST/80; : > /dev/tcp/HOST/443"
-	if got := stderr(probe) + stderr(probe, "--read-only", h.Name); got != "" {
+	const plain, secure = ": > /dev/tcp/HOST/80", ": > /dev/tcp/HOST/443"
+	if got := stderr(plain) + stderr(secure) + stderr(secure, "--read-only", h.Name); got != "" {
 		t.Errorf("after checks that an allowed port is open: %s", got)
+	}
+	if got := stderr(plain, "--read-only", h.Name); !strings.Contains(got, h.Name+" (read-only)") || strings.Contains(got, "--allow") {
+		t.Errorf("after the same for a read-only host's port 80: %q", got)
 	}
 	if got := stderr(": > /dev/tcp/" + other.Addr.String() + "/443"); !strings.Contains(got, "blocked 1 host") {
 		t.Errorf("after the same for another host: %q", got)

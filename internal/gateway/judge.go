@@ -199,7 +199,7 @@ func (g *Gateway) judgeNameless(p *policy.Policy, q query) decision {
 	for _, r := range q.known {
 		named := g.decide(p, q, r.name, q.aimed)
 		switch {
-		case named.Reason == policy.ReasonDenied:
+		case named.Reason == policy.ReasonDenied, named.Reason == policy.ReasonReadOnly && !d.Allowed:
 			return named
 		case named.Allowed && !d.Allowed:
 			return named.refused(policy.ReasonNoName)
