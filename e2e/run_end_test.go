@@ -256,7 +256,7 @@ func TestTheSummaryAfterAClientThatNeverReads(t *testing.T) {
 	if got := stderr(": > /dev/tcp/" + other.Addr.String() + "/443"); !strings.Contains(got, "blocked 1 host") {
 		t.Errorf("after the same for another host: %q", got)
 	}
-	if got := stderr("echo hi > /dev/tcp/HOST/9000"); !strings.Contains(got, h.NamePort(9000)+" is allowed, but failed") {
+	if got := stderr("(echo hi > /dev/tcp/HOST/9000); true"); !strings.Contains(got, h.NamePort(9000)+" is allowed, but failed") {
 		t.Errorf("after sending to a closed port: %q", got)
 	}
 	other.Untouched(t)
