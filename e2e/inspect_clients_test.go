@@ -34,6 +34,7 @@ var unconfiguredClients = []struct {
 			echo '{"name":"pad","vers":"1.0.0","deps":[],"features":{},"cksum":"'$(sha256sum <site/pad.crate | cut -c-64)'"}' >site/3/p/pad`,
 		fetch: `mkdir src; : >src/lib.rs
 			printf '[package]\nname = "app"\nversion = "1.0.0"\n[dependencies]\npad = { version = "1", registry = "lab" }\n' >Cargo.toml
+			export RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_SPARSE_REGISTRY=true # for Debian 12's cargo
 			CARGO_REGISTRIES_LAB_INDEX="sparse+$URL/" cargo fetch; cat ~/.cargo/registry/src/*/pad-1.0.0/src/lib.rs`,
 	},
 	{
