@@ -185,7 +185,8 @@ func (n *Node) commitShared(ctx context.Context, old *shared, entries ...store.E
 func (n *Node) removeShared(ctx context.Context, c Caller, kind, prefix, name string, match Match, user func(*shared) string) error {
 	var elsewhere string
 	if prefix != tokenPrefix && c.Can(client.ScopeAdmin) {
-		elsewhere = n.opts.Cluster.SandboxNeeding(ctx, prefix+name)
+		// The removal outlasts a caller who hangs up, so the question must: no answer counts as no.
+		elsewhere = n.opts.Cluster.SandboxNeeding(context.WithoutCancel(ctx), prefix+name)
 	}
 	_, err := n.changeShared(ctx, c, prefix+name, match, func(sh *shared) (any, error) {
 		if sh.revisions[prefix+name] == 0 {
