@@ -98,7 +98,10 @@ func (n *Node) compile(sh *shared, st *state, accepted policy.Spec) error {
 		return invalid(err)
 	}
 	st.policy, st.fault = compiled, ""
-	return n.bindSecrets(sh, st)
+	if err := n.bindSecrets(sh, st); err != nil || !st.needs(sh, n.leaving) {
+		return err
+	}
+	return fail(client.CodeConflict, "%s is being removed", recordName(n.leaving))
 }
 
 // Layers returns what a sandbox's policy is compiled from.

@@ -27,17 +27,21 @@ func (alone) SandboxNeeding(context.Context, string) string { return "" }
 
 // SandboxNeeding names a sandbox that would lose its network without a shared record, or returns "".
 func (n *Node) SandboxNeeding(key string) string {
-	prefix, name := splitKey(key)
-	_, noOtherSet := n.shared.Load().file.Set(name)
-	return n.sandboxWith(func(st *state) bool {
-		switch prefix {
-		case projectPrefix:
-			return st.Project == name
-		case secretPrefix:
-			return slices.ContainsFunc(st.secrets, func(s inspect.Secret) bool { return s.Env == name })
-		}
-		return prefix == setPrefix && noOtherSet != nil && st.policy.UsesSet(name)
-	})
+	sh := n.shared.Load()
+	return n.sandboxWith(func(st *state) bool { return st.needs(sh, key) })
+}
+
+func (st *state) needs(sh *shared, key string) bool {
+	switch prefix, name := splitKey(key); {
+	case prefix == projectPrefix:
+		return st.Project == name
+	case prefix == secretPrefix:
+		return slices.ContainsFunc(st.secrets, func(s inspect.Secret) bool { return s.Env == name })
+	case prefix == setPrefix && st.policy.UsesSet(name):
+		_, noOtherSet := sh.file.Set(name)
+		return noOtherSet != nil
+	}
+	return false
 }
 
 // CloseAddresses makes some addresses count as the node's own, in place of those given before, and

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"encoding/json"
-	"strings"
 	"time"
 
 	"github.com/postern-sh/postern/client"
@@ -23,7 +22,7 @@ func (n *Node) Export(ctx context.Context, c Caller) (client.Export, error) {
 	export := client.Export{Format: format, Node: n.opts.Name, Exported: time.Now().UTC(), Records: map[string]json.RawMessage{}}
 	for _, entry := range listing {
 		if entry.Key != HeadKey {
-			export.Records[strings.TrimPrefix(entry.Key, SharedPrefix)] = entry.Value
+			export.Records[recordName(entry.Key)] = entry.Value
 		}
 	}
 	export.Config, err = json.Marshal(rulesOf(n.shared.Load().file))

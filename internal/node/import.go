@@ -224,7 +224,7 @@ func batchSize(entries []store.Entry) int {
 
 func recordNames(entries []store.Entry) (names []string) {
 	for _, entry := range entries {
-		names = append(names, strings.TrimPrefix(entry.Key, SharedPrefix))
+		names = append(names, recordName(entry.Key))
 	}
 	return names
 }

@@ -57,9 +57,11 @@ type Node struct {
 	// sharing serialises the changes to shared.
 	sharing sync.Mutex
 	// swap is held for reading while a sandbox's change works from a snapshot, and for writing
-	// only to replace the snapshot. So no change can install a policy from a stale one unseen.
+	// only to replace that or leaving. So no change can install a policy from a stale one unseen.
 	swap   sync.RWMutex
 	shared atomic.Pointer[shared]
+	// leaving is the key of the record that is being removed, if any. Its writer holds both locks.
+	leaving string
 
 	// mu guards the maps, and is never held while waiting for anything else.
 	mu        sync.RWMutex

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/postern-sh/postern/client"
@@ -34,6 +35,9 @@ const (
 	secretPrefix  = SharedPrefix + "secrets/"
 	tokenPrefix   = SharedPrefix + "tokens/"
 )
+
+// recordName returns a shared key as users see it, such as projects/web.
+func recordName(key string) string { return strings.TrimPrefix(key, SharedPrefix) }
 
 // A record is all that is stored of a sandbox. Its slices and maps are replaced, never changed.
 type record struct {

@@ -110,12 +110,34 @@ func (n *Node) changeShared(ctx context.Context, c Caller, key string, match Mat
 	var next *shared
 	err := n.untilCommitted(ctx, func(old *shared) error {
 		entry, err := n.propose(old, key, match, edit)
+		if err == nil && entry.Revision == 0 {
+			err = n.setLeaving(key)
+			defer n.clearLeaving()
+		}
 		if err == nil {
 			next, err = n.commitShared(ctx, old, entry)
 		}
 		return err
 	})
 	return next, err
+}
+
+// setLeaving keeps sandboxes from coming to need a record while its removal is stored. It checks
+// once more that none does, since the earlier check could not see a create or a change under way.
+func (n *Node) setLeaving(key string) error {
+	n.swap.Lock()
+	defer n.swap.Unlock()
+	if user := n.SandboxNeeding(key); user != "" {
+		return fail(client.CodeConflict, "%s is in use by %s", recordName(key), user)
+	}
+	n.leaving = key
+	return nil
+}
+
+func (n *Node) clearLeaving() {
+	n.swap.Lock()
+	defer n.swap.Unlock()
+	n.leaving = ""
 }
 
 // untilCommitted gives commit the latest snapshot, for as long as other nodes get in before it.
