@@ -137,7 +137,18 @@ func (n *Node) planImport(old, from *shared, replace bool) ([]store.Entry, error
 	if err != nil {
 		return nil, invalid(err)
 	}
-	return entries, n.check(old, next)
+	return entries, n.check(old.accepting(from), next)
+}
+
+// accepting returns the snapshot as if it had accepted the rules of an export's projects. Their
+// node did, and a without that has gone idle since must not keep a backup from being restored.
+func (sh *shared) accepting(from *shared) *shared {
+	excused := *sh
+	excused.projects = maps.Clone(sh.projects)
+	for name, project := range from.projects {
+		excused.projects[name] = stored[layer]{value: project.value, revision: sh.projects[name].revision}
+	}
+	return &excused
 }
 
 // foldFile returns the snapshot with its config file's rules as stored ones, less those that
