@@ -82,8 +82,10 @@ func (n *Node) Unpublish(ctx context.Context, c Caller, name string, match Match
 }
 
 // republish opens the ports in the record of a sandbox that has just got its gateway. One that
-// another program took meanwhile is dropped, so that nobody is sent to that program.
+// another program took meanwhile is dropped, so that nobody is sent to that program. It goes from
+// the store too, or the next start would take it from whichever sandbox has it by then.
 func (n *Node) republish(st *state) {
+	before := len(st.Ports)
 	st.Ports = slices.DeleteFunc(slices.Clone(st.Ports), func(p client.Port) bool {
 		_, err := st.gateway.Publish(p.HostPort, p.Port)
 		if err != nil {
@@ -91,6 +93,14 @@ func (n *Node) republish(st *state) {
 		}
 		return err != nil
 	})
+	if len(st.Ports) == before {
+		return
+	}
+	if revision, err := n.save(context.Background(), &st.record); err == nil {
+		st.revision = revision
+	} else {
+		n.opts.Log.Error("cannot store that a port was dropped", "sandbox", st.Name, "cause", err)
+	}
 }
 
 // Connect dials a TCP port inside a sandbox, whatever its egress rules say. The caller must close
