@@ -187,6 +187,12 @@ func (l *Log) Flush() {
 	l.tend()
 }
 
+func (l *Log) isClosed() bool {
+	l.queueMu.Lock()
+	defer l.queueMu.Unlock()
+	return l.closed
+}
+
 // Close flushes the log and saves the summaries. Later events are dropped; reads still work.
 func (l *Log) Close() error {
 	l.queueMu.Lock()

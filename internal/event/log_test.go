@@ -282,3 +282,22 @@ func BenchmarkMillion(b *testing.B) {
 		})
 	}
 }
+
+func TestAFollowerGetsTheLastEventsOfAClosedLog(t *testing.T) {
+	l := open(t, Options{})
+	l.Record(numbered("a", 1))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var got []int
+	err := l.Follow(ctx, Filter{}, 0, func(events []Event, _ Cursor) error {
+		if got = append(got, numbers(events)...); len(got) == 1 { // a run ends while its follower is busy
+			l.Record(numbered("a", 2))
+			must(t, l.Close())
+			cancel()
+		}
+		return nil
+	})
+	if !errors.Is(err, context.Canceled) || !slices.Equal(got, []int{1, 2}) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}

@@ -1,6 +1,7 @@
 package event
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -99,10 +100,15 @@ const followBatch = 4096
 
 // Follow calls deliver with the events after a cursor, and then with new ones, until ctx ends or
 // deliver fails. A slow follower holds up nothing: it misses only what the log no longer holds.
+// If the log has closed by the time that ctx ends, it still gets the rest, since it cannot come back.
 func (l *Log) Follow(ctx context.Context, f Filter, after Cursor, deliver func([]Event, Cursor) error) error {
-	for ctx.Err() == nil {
+	for {
+		ended := ctx.Err()
+		if ended != nil && !l.isClosed() {
+			return ended
+		}
 		head, _, changed := l.position()
-		if err := l.deliver(l.selection(f, after, head), deliver); err != nil {
+		if err := cmp.Or(l.deliver(l.selection(f, after, head), deliver), ended); err != nil {
 			return err
 		}
 		after = max(after, head)
@@ -111,7 +117,6 @@ func (l *Log) Follow(ctx context.Context, f Filter, after Cursor, deliver func([
 		case <-ctx.Done():
 		}
 	}
-	return ctx.Err()
 }
 
 func (l *Log) deliver(sel selection, deliver func([]Event, Cursor) error) error {
