@@ -47,6 +47,9 @@ func (c *Client) readStream(stream io.Reader, yield func(Event, error) bool) err
 		}
 		var e Event
 		if err := json.Unmarshal(data, &e); err != nil {
+			if lines.Err() != nil {
+				break // the stream was cut within this line
+			}
 			return err
 		}
 		if !yield(e, nil) {

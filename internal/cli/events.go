@@ -86,6 +86,9 @@ func (a *app) printEvents(ctx context.Context, query client.EventQuery, follow b
 func (a *app) followNode(ctx context.Context, c *client.Client, query client.EventQuery, out *eventPrinter) error {
 	for e, err := range c.Follow(ctx, query) {
 		if _, over := errors.AsType[*client.UnreachableError](err); over && a.node == "" && c.Socket() != client.DefaultSocket() {
+			if !errors.Is(err, io.EOF) {
+				a.notef("the stream from %s was cut, so its last events may be missing", c.Socket())
+			}
 			return nil // the run has ended
 		}
 		if err == nil {
