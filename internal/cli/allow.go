@@ -100,14 +100,18 @@ func (a *app) revokeCommand() *cobra.Command {
 
 // noteLeft says when a revoke has closed less than the user may think.
 func (a *app) noteLeft(before, after client.Sandbox, change policy.Spec) {
-	for _, e := range change.Allow {
-		same := func(r client.Rule) bool { return r.Action == "allow" && (r.Rule == e.String() || r.Set == e.String()) }
-		if i := slices.IndexFunc(after.Effective, same); i >= 0 {
-			a.notef("%s is still allowed (%s); revoke it again to take that back too", e, after.Effective[i].Origin())
-		}
-	}
+	a.noteStillAllowed(after.Effective, change)
 	if len(before.Effective) == len(after.Effective) && !after.Offline {
 		a.notef("no rule in effect was removed; postern show %s lists them", after.Name)
+	}
+}
+
+func (a *app) noteStillAllowed(effective []client.Rule, change policy.Spec) {
+	for _, e := range change.Allow {
+		same := func(r client.Rule) bool { return r.Action == "allow" && (r.Rule == e.String() || r.Set == e.String()) }
+		if i := slices.IndexFunc(effective, same); i >= 0 {
+			a.notef("%s is still allowed (%s); revoke it again to take that back too", e, effective[i].Origin())
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -39,8 +40,12 @@ func (a *app) projectCommand() *cobra.Command {
 			func(ctx context.Context, c *client.Client, args []string, rules client.Rules) (client.Layer, error) {
 				return c.SetProject(ctx, args[0], rules)
 			}),
-		a.projectEditCommand("allow", "Add rules to a project", (*client.Client).MergeProject),
-		a.projectEditCommand("revoke", "Take rules back from a project", (*client.Client).RevokeProject),
+		a.projectEditCommand("allow", "Add rules to a project",
+			func(ctx context.Context, c *client.Client, project string, _ policy.Spec, rules client.Rules) error {
+				_, err := c.MergeProject(ctx, project, rules)
+				return err
+			}),
+		a.projectEditCommand("revoke", "Take rules back from a project", a.revokeFromProject),
 		a.layerShowCommand("show PROJECT", "Print a project's rules as a policy file", 1,
 			func(ctx context.Context, c *client.Client, args []string) (client.Layer, error) {
 				return c.Project(ctx, args[0])
@@ -67,15 +72,30 @@ func glimpse(entries []policy.Entry) string {
 	return strings.Join(list, ", ")
 }
 
-type projectEdit = func(*client.Client, context.Context, string, client.Rules, ...client.Option) (client.Layer, error)
+type projectEdit = func(ctx context.Context, c *client.Client, project string, change policy.Spec, rules client.Rules) error
+
+// revokeFromProject also says what a set or the node still allows. The revoke stands even if that
+// cannot be worked out.
+func (a *app) revokeFromProject(ctx context.Context, c *client.Client, project string, change policy.Spec, rules client.Rules) error {
+	after, err := c.RevokeProject(ctx, project, rules)
+	if err != nil {
+		return err
+	}
+	config, noConfig := c.Config(ctx)
+	spec, noSpec := policy.ParseSpec("", after.Native)
+	if left, err := policy.Compile(policy.Layers{Node: config, Project: spec}); errors.Join(noConfig, noSpec, err) == nil {
+		a.noteStillAllowed(left.Rules(), change)
+	}
+	return nil
+}
 
 func (a *app) projectEditCommand(verb, short string, edit projectEdit) *cobra.Command {
 	cmd := &cobra.Command{Use: verb + " PROJECT RULE...", Short: short, Args: takes(1, many)}
 	grants := addGrantFlags(cmd)
 	cmd.RunE = a.onNode(func(ctx context.Context, c *client.Client, args []string) error {
-		_, rules, err := liveChange(grants, &grants.allow, args[1:])
+		change, rules, err := liveChange(grants, &grants.allow, args[1:])
 		if err == nil {
-			_, err = edit(c, ctx, args[0], rules)
+			err = edit(ctx, c, args[0], change, rules)
 		}
 		return err
 	})
