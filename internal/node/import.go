@@ -106,6 +106,31 @@ func importOrder(key string) int {
 		func(kind string) bool { return kind == key || kind == prefix })
 }
 
+// setDepths gives each set's key a greater number than those of the sets that it names, so that
+// no batch ends with a set that names one still to come.
+func setDepths(config policy.Config) map[string]int {
+	depths := map[string]int{}
+	var measure func(name string) int
+	measure = func(name string) int {
+		key := setPrefix + name
+		if depths[key] != 0 {
+			return depths[key]
+		}
+		depths[key] = 1
+		set, _ := config.Set(name) // a missing set and a cycle are for check to refuse
+		for _, e := range set.Entries {
+			if e.Kind == policy.KindSet {
+				depths[key] = max(depths[key], measure(string(e.Name))+1)
+			}
+		}
+		return depths[key]
+	}
+	for name := range config.RuleSets {
+		measure(name)
+	}
+	return depths
+}
+
 // planImport returns the entries to write, once they are known to leave a sound snapshot.
 func (n *Node) planImport(old, from *shared, replace bool) ([]store.Entry, error) {
 	have, want := old.records(), from.foldFile(old.file).records()
@@ -130,13 +155,14 @@ func (n *Node) planImport(old, from *shared, replace bool) ([]store.Entry, error
 		return nil, hinted(fail(client.CodeConflict, "these exist already, and differ from the export's: %.400s",
 			strings.Join(slices.Sorted(slices.Values(recordNames(clashes))), ", ")), "--replace takes the export's")
 	}
-	slices.SortFunc(entries, func(a, b store.Entry) int {
-		return cmp.Or(importOrder(a.Key)-importOrder(b.Key), strings.Compare(a.Key, b.Key))
-	})
 	next, err := n.advance(old, entries...)
 	if err != nil {
 		return nil, invalid(err)
 	}
+	depth := setDepths(next.config)
+	slices.SortFunc(entries, func(a, b store.Entry) int {
+		return cmp.Or(importOrder(a.Key)-importOrder(b.Key), depth[a.Key]-depth[b.Key], strings.Compare(a.Key, b.Key))
+	})
 	return entries, n.check(old.accepting(from), next)
 }
 
