@@ -2,14 +2,17 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // A window is how much of one response may wait here for a slow client. A connection has one size
@@ -115,10 +118,53 @@ func (x *exchange) http2Request() *http.Request {
 		req.Header["User-Agent"] = nil // else net/http sends its own
 	}
 	if body := x.upload.reader(); body != nil {
-		req.Body = struct {
-			io.Reader
-			io.Closer
-		}{body, x.req.Body}
+		x.upload.keepStart(&x.tab)
+		req.Body = &lentBody{body: body, client: x.req.Body}
 	}
 	return req
 }
+
+// A lentBody is an upload in the hands of net/http, which closes it whenever a stream ends. That
+// closes the client's body only if a read must be woken, so that the rest can still be read.
+type lentBody struct {
+	body            io.Reader
+	client          io.Closer
+	reading, closed atomic.Bool
+}
+
+func (b *lentBody) Read(p []byte) (int, error) {
+	b.reading.Store(true)
+	defer b.reading.Store(false)
+	if b.closed.Load() {
+		return 0, net.ErrClosed
+	}
+	return b.body.Read(p)
+}
+
+func (b *lentBody) Close() error {
+	if b.closed.Store(true); b.reading.Load() {
+		return b.client.Close()
+	}
+	return nil
+}
+
+// turnedAway reports whether an HTTP/2 origin is known not to have acted on a request (RFC 9113, 8.7).
+// net/http exports none of these errors.
+func turnedAway(err error) bool {
+	const refusedStream = 7
+	var reset streamError
+	if errors.As(err, &reset) {
+		return reset.Code == refusedStream
+	}
+	return slices.Contains([]string{
+		"http2: Transport received Server's graceful shutdown GOAWAY", "http2: client conn not usable",
+	}, err.Error())
+}
+
+// A streamError has the fields of net/http's, which is all that errors.As asks of it.
+type streamError struct {
+	StreamID, Code uint32
+	Cause          error
+}
+
+func (streamError) Error() string { return "the stream was reset" }

@@ -15,8 +15,12 @@ import (
 	"github.com/postern-sh/postern/internal/trust"
 )
 
-// maxSessions bounds the TLS sessions kept for resuming with origins.
-const maxSessions = 256
+const (
+	// maxSessions bounds the TLS sessions kept for resuming with origins.
+	maxSessions = 256
+	// maxTries is for an origin that turns every request away. Each try after the first is a new connection.
+	maxTries = 4
+)
 
 // origins connects to origins, and sends requests to them.
 type origins struct {
@@ -39,8 +43,8 @@ func newOrigins(dialer *dial.Dialer, rootFiles []string) (*origins, error) {
 func (o *origins) roundTrip(ctx context.Context, x *exchange) (*response, error) {
 	key := x.poolKey()
 	key.parent = x.forwarder(o.dialer)
-	for retry := false; ; retry = true {
-		conn, reused, err := o.obtain(ctx, x, key, retry)
+	for try := 1; ; try++ {
+		conn, reused, err := o.obtain(ctx, x, key, try > 1)
 		if err != nil {
 			return nil, err
 		}
@@ -52,8 +56,11 @@ func (o *origins) roundTrip(ctx context.Context, x *exchange) (*response, error)
 		if errors.As(err, new(*leakError)) || errors.As(err, new(parentError)) || errors.Is(err, errOverBudget) {
 			return nil, err
 		}
-		// The origin may have closed a pooled connection just as the request left.
-		if !reused || !x.replayable() || ctx.Err() != nil {
+		// The origin may have closed a pooled connection just as the request left. In HTTP/2 it says
+		// so, and the client would have sent any request again.
+		again := ctx.Err() == nil && try < maxTries &&
+			(reused && x.replayable() || conn.http2 != nil && turnedAway(err) && x.upload.rewind())
+		if !again {
 			return nil, x.explain(err)
 		}
 	}

@@ -29,6 +29,9 @@ type upload struct {
 	// ended says that the client has sent it all, and broken that the client failed to.
 	ended, broken atomic.Bool
 	count         atomic.Int64
+	// kept is a copy of the first bytes read, at most keep of them. again is the part that is yet to be read anew.
+	kept, again []byte
+	keep        int
 }
 
 func (u *upload) init(req *http.Request) {
@@ -38,14 +41,39 @@ func (u *upload) init(req *http.Request) {
 }
 
 func (u *upload) Read(p []byte) (int, error) {
+	if len(u.again) > 0 {
+		n := copy(p, u.again)
+		u.again = u.again[n:]
+		return n, nil
+	}
 	n, err := u.source.Read(p)
-	u.count.Add(int64(n))
+	if u.count.Add(int64(n)) <= int64(u.keep) {
+		u.kept = append(u.kept, p[:n]...)
+	}
 	if err == io.EOF {
 		u.ended.Store(true)
 	} else if err != nil {
 		u.broken.Store(true)
 	}
 	return n, err
+}
+
+// keepStart prepares for rewind. A small copy takes the place of the buffers that HTTP/1 would use.
+func (u *upload) keepStart(t *tab) {
+	const maxKeptBody = 1 << 20 // as much as most origins let a stream send unasked
+	if u.keep > 0 || u.none || u.held != nil {
+		return
+	}
+	u.keep = copyCost
+	if size := u.sizeUpTo(maxKeptBody); u.size > copyCost && t.borrow(size) {
+		u.keep, u.kept = size, make([]byte, 0, size)
+	}
+}
+
+// rewind starts the body anew, and reports whether it could. Nothing may be reading it.
+func (u *upload) rewind() bool {
+	u.again = u.kept
+	return u.held != nil || !u.broken.Load() && u.count.Load() == int64(len(u.kept))
 }
 
 // sizeUpTo returns the most that the body can fill of limit bytes.

@@ -1,0 +1,94 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/net/http2"
+
+	"github.com/postern-sh/postern/internal/lab"
+)
+
+// turnAway reads an HTTP/2 request to its end, and then has refuse answer it.
+func turnAway(c net.Conn, refuse func(f *http2.Framer, stream uint32)) {
+	_, _ = io.CopyN(io.Discard, c, int64(len(http2.ClientPreface)))
+	f := http2.NewFramer(c, c)
+	_ = f.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 8 << 20})
+	_ = f.WriteWindowUpdate(0, 8<<20)
+	for frame, err := f.ReadFrame(); err == nil; frame, err = f.ReadFrame() {
+		if h := frame.Header(); h.StreamID != 0 && h.Flags.Has(http2.FlagDataEndStream) {
+			refuse(f, h.StreamID)
+		}
+	}
+}
+
+// A fickleListener hands its first connection to first.
+type fickleListener struct {
+	net.Listener
+	first func(net.Conn)
+	used  atomic.Bool
+}
+
+func (l *fickleListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil || l.used.Swap(true) {
+		return c, err
+	}
+	go func() {
+		defer c.Close()
+		l.first(c)
+	}()
+	return l.Accept()
+}
+
+func TestARequestThatAnOriginTurnedAwayIsSentAgain(t *testing.T) {
+	t.Parallel()
+	goAway := func(f *http2.Framer, _ uint32) { _ = f.WriteGoAway(0, http2.ErrCodeNo, nil) }
+	reset := func(code http2.ErrCode) func(*http2.Framer, uint32) {
+		return func(f *http2.Framer, stream uint32) { _ = f.WriteRSTStream(stream, code) }
+	}
+	for name, c := range map[string]struct {
+		refuse       func(*http2.Framer, uint32)
+		size, length int
+		want         int
+	}{
+		"GOAWAY":            {goAway, 300 << 10, 300 << 10, http.StatusOK},
+		"no body":           {goAway, 0, 0, http.StatusOK},
+		"an unknown length": {goAway, 100, -1, http.StatusOK},
+		"REFUSED_STREAM":    {reset(http2.ErrCodeRefusedStream), 100, 100, http.StatusOK},
+		"too large to keep": {goAway, 1<<20 + 1, 1<<20 + 1, http.StatusBadGateway},
+		"perhaps acted on":  {reset(http2.ErrCodeInternal), 100, 100, http.StatusBadGateway},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, body := lab.NewHost(t), string(noise(c.size))
+			h.Serve(&fickleListener{
+				Listener: tls.NewListener(h.Listen(443), lab.CA.ServerConfig("h2")),
+				first:    func(conn net.Conn) { turnAway(conn, c.refuse) },
+			}, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if got, err := io.ReadAll(r.Body); string(got) != body || err != nil {
+					w.WriteHeader(http.StatusBadRequest)
+				}
+			}))
+			s := lab.Plain.Sandbox(t, inspectAll(t, h.Name)...)
+			req, err := http.NewRequest(http.MethodPost, "https://"+h.Name, strings.NewReader(body))
+			lab.Must(t, err)
+			req.ContentLength = int64(c.length)
+			client := http2InTLS.client(t, s)
+			resp, err := client.Do(req)
+			lab.Must(t, err)
+			_, _ = io.Copy(io.Discard, resp.Body)
+			client.CloseIdleConnections()
+			if resp.StatusCode != c.want || c.want != http.StatusOK && h.Conns() != 1 {
+				t.Errorf("got %d after %d connections, want %d", resp.StatusCode, h.Conns(), c.want)
+			}
+			if s.Close(); len(s.Events()) != 1 || s.Events()[0].Sent != int64(c.size) {
+				t.Errorf("want one event, with the body counted once: %+v", s.Events())
+			}
+		})
+	}
+}
