@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"bufio"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -13,6 +15,18 @@ import (
 
 	"github.com/postern-sh/postern/internal/lab"
 )
+
+// cannedHost answers every request in HTTP/1 and TLS with these bytes, each "\n" as CRLF.
+func cannedHost(t *testing.T, response string) *lab.Host {
+	h := lab.NewHost(t)
+	go lab.Accept(tls.NewListener(h.Listen(443), lab.CA.ServerConfig("http/1.1")), func(c net.Conn) {
+		if req, err := http.ReadRequest(bufio.NewReader(c)); err == nil {
+			fmt.Fprint(c, strings.ReplaceAll(response, "\n", "\r\n"))
+			_, _ = io.Copy(io.Discard, req.Body)
+		}
+	})
+	return h
+}
 
 // turnAway reads an HTTP/2 request to its end, and then has refuse answer it.
 func turnAway(c net.Conn, refuse func(f *http2.Framer, stream uint32)) {
@@ -91,4 +105,38 @@ func TestARequestThatAnOriginTurnedAwayIsSentAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCurlSeesAnEarlyAnswerToALargeUpload(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "curl")
+	strict, readOnly := cannedHost(t, "HTTP/1.1 401 Unauthorized\nContent-Length: 5\n\nlogin"), lab.NewHost(t)
+	s := lab.Plain.Sandbox(t, append(inspectAll(t, strict.Name), "--allow", readOnly.Name, "--read-only", readOnly.Name)...)
+	file := lab.File(t, "upload", strings.Repeat("x", 8<<20))
+	for host, want := range map[string]string{strict.Name: "login", readOnly.Name: "permission_denied"} {
+		if r := s.Run("curl", "-sS", "--http2", "-T", file, "https://"+host); r.Code != 0 || !strings.Contains(r.Stdout, want) {
+			t.Errorf("want %q: %v", want, r)
+		}
+	}
+}
+
+func TestAnHTTP2UploadGoesOnAfterAnEarlyYes(t *testing.T) {
+	t.Parallel()
+	h, got := lab.NewHost(t), make(sink, 1)
+	go lab.Accept(tls.NewListener(h.Listen(443), lab.CA.ServerConfig("http/1.1")), func(c net.Conn) {
+		if req, err := http.ReadRequest(bufio.NewReader(c)); err == nil {
+			fmt.Fprint(c, "HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
+			got.take(req.Body)
+		}
+	})
+	body, upload := io.Pipe()
+	req, err := http.NewRequest(http.MethodPut, "https://"+h.Name, body)
+	lab.Must(t, err)
+	req.ContentLength = 4
+	resp, err := http2InTLS.client(t, lab.Plain.Sandbox(t, inspectAll(t, h.Name)...)).Do(req)
+	lab.Must(t, err)
+	defer resp.Body.Close()
+	fmt.Fprint(upload, "late")
+	upload.Close()
+	got.wantWhole(t, 4)
 }

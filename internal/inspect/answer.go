@@ -29,7 +29,7 @@ func (x *exchange) answer(p *problem) {
 
 // render words the problem in the one form that the client will show to its user.
 func (p *problem) render(w http.ResponseWriter, req *http.Request) {
-	if req.ProtoMajor == 2 && strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc") {
+	if isGRPC(req) {
 		p.renderGRPC(w)
 		return
 	}
@@ -40,6 +40,10 @@ func (p *problem) render(w http.ResponseWriter, req *http.Request) {
 	w.Header().Set("Content-Type", contentType)
 	w.WriteHeader(p.status)
 	_, _ = w.Write(body) // into memory
+}
+
+func isGRPC(req *http.Request) bool {
+	return req.ProtoMajor == 2 && strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc")
 }
 
 func (p *problem) json() []byte {

@@ -24,7 +24,7 @@ type replier interface {
 	respond(*response) error
 	// upgrade sends a 101, and returns the two directions of the client's connection.
 	upgrade(*response) (io.Reader, net.Conn, error)
-	// stopUpload makes reads of the request's body fail, at the latest by the deadline.
+	// stopUpload makes reads of the request's body fail, by the deadline or soon after.
 	stopUpload(deadline time.Time)
 	// skipUpload drops the rest of a small body, before an answer of Postern's own.
 	skipUpload()

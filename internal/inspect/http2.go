@@ -18,6 +18,9 @@ const (
 	// uploadWindow is how much of a connection's request bodies may wait here. One may fill half of it.
 	uploadWindow = 256 << 10
 	frameSize    = 32 << 10
+	// stopGrace is for a client to see an early answer and end its upload. Go's only falls silent,
+	// and waits this long for the answer's end.
+	stopGrace = time.Second
 )
 
 // serveHTTP2 hands the connection to net/http's server, and returns once it has ended and its
@@ -72,6 +75,10 @@ func (c *client) serveStream(w http.ResponseWriter, req *http.Request) {
 	if s.aborted {
 		panic(http.ErrAbortHandler) // net/http's way to reset a stream
 	}
+	if !x.upload.ended.Load() {
+		s.stopUpload(time.Now())
+		_, _ = io.Copy(io.Discard, req.Body)
+	}
 }
 
 // growStack makes a new goroutine's stack as large as a request needs, while it is cheap to move.
@@ -88,6 +95,8 @@ type http2Stream struct {
 	w       http.ResponseWriter
 	req     *http.Request
 	aborted bool
+	// answered says that the final response has begun.
+	answered bool
 }
 
 func (s *http2Stream) interim(status int, header http.Header) error {
@@ -105,6 +114,7 @@ func (s *http2Stream) respond(r *response) error {
 	header["Content-Type"], header["Date"] = nil, nil // else net/http makes them up
 	maps.Copy(header, r.Header)
 	s.w.WriteHeader(r.StatusCode)
+	s.answered = true
 	if !r.hasBody(s.req) {
 		return nil
 	}
@@ -128,11 +138,22 @@ func (s *http2Stream) upgrade(*response) (io.Reader, net.Conn, error) {
 	return nil, nil, errors.ErrUnsupported
 }
 
-// stopUpload does not wait: the response cannot end before the handler has returned.
-func (s *http2Stream) stopUpload(time.Time) { _ = s.req.Body.Close() }
+// stopUpload gives the client time to end its body. net/http resets a stream that is answered before
+// that, and curl 7.88 then shows a framing error in place of the answer. But the response cannot end
+// meanwhile, and a stream of unknown length or in gRPC may be waiting for just that.
+func (s *http2Stream) stopUpload(deadline time.Time) {
+	if s.aborted || s.req.ContentLength < 0 || isGRPC(s.req) {
+		_ = s.req.Body.Close()
+		return
+	}
+	control := http.NewResponseController(s.w)
+	if s.answered {
+		_ = control.Flush()
+	}
+	_ = control.SetReadDeadline(time.Now().Add(max(time.Until(deadline), stopGrace)))
+}
 
-// skipUpload waits for a body that is on its way. net/http resets a stream that is answered before
-// its body has ended, and curl 7.88 then shows a framing error in place of the answer.
+// skipUpload waits for a small body that is on its way, so that no client has to break it off.
 func (s *http2Stream) skipUpload() {
 	if size := s.req.ContentLength; size > 0 && size <= uploadWindow/2 {
 		_ = http.NewResponseController(s.w).SetReadDeadline(time.Now().Add(lingerTimeout))
