@@ -140,3 +140,18 @@ func TestAnHTTP2UploadGoesOnAfterAnEarlyYes(t *testing.T) {
 	upload.Close()
 	got.wantWhole(t, 4)
 }
+
+func TestTheOriginsReasonPhrasePasses(t *testing.T) {
+	t.Parallel()
+	for sent, want := range map[string]string{
+		"400 File already exists":    "400 File already exists",
+		"400 a\rSet-Cookie: b":       "400 Bad Request",
+		"401 Bad key " + secretValue: "502 Bad Gateway",
+	} {
+		h := cannedHost(t, "HTTP/1.1 "+sent+"\nContent-Length: 0\n\n")
+		resp, _ := sendHTTP(t, http1InTLS.client(t, withSecretFor(t, h.Name)), "GET", "https://"+h.Name, "")
+		if resp.Status != want {
+			t.Errorf("got %q, want %q", resp.Status, want)
+		}
+	}
+}

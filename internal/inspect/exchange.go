@@ -51,6 +51,15 @@ func (r *response) hasBody(req *http.Request) bool {
 	return req.Method != http.MethodHead && r.StatusCode != http.StatusNoContent && r.StatusCode != http.StatusNotModified
 }
 
+// reason returns the origin's words after the status code, if they are safe to repeat. Some
+// registries explain an error nowhere else.
+func (r *response) reason() string {
+	if _, words, _ := strings.Cut(r.Status, " "); words != "" && httpguts.ValidHeaderFieldValue(words) {
+		return words
+	}
+	return http.StatusText(r.StatusCode)
+}
+
 // An exchange is one request and its response.
 type exchange struct {
 	target
@@ -174,7 +183,7 @@ func (x *exchange) forward(ctx context.Context) error {
 	stripHopHeaders(r.Header)
 	delete(r.Header, "Upgrade")
 	err = errOverBudget
-	if x.tab.take(weight(r.Header) + weight(r.Trailer)) {
+	if x.tab.take(len(r.Status) + weight(r.Header) + weight(r.Trailer)) {
 		err = x.guard.protect(r, x.req)
 	}
 	if err != nil {

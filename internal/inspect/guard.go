@@ -95,7 +95,7 @@ func (g *guard) protect(r *response, req *http.Request) error {
 	if g == nil {
 		return nil
 	}
-	for _, h := range [...]http.Header{r.Header, r.Trailer} {
+	for _, h := range [...]http.Header{r.Header, r.Trailer, {"": {r.Status}}} {
 		if err := g.checkHeader(h); err != nil {
 			return err
 		}

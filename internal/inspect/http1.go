@@ -149,7 +149,7 @@ func (h *http1) interim(status int, header http.Header) error {
 	if !h.x.req.ProtoAtLeast(1, 1) {
 		return nil
 	}
-	return h.write(status, &message{header: header})
+	return h.write(status, http.StatusText(status), &message{header: header})
 }
 
 func (h *http1) respond(r *response) error {
@@ -167,17 +167,17 @@ func (h *http1) respond(r *response) error {
 	} else if !modern {
 		m.extra = "Connection: keep-alive\r\n"
 	}
-	return h.write(r.StatusCode, &m)
+	return h.write(r.StatusCode, r.reason(), &m)
 }
 
 func (h *http1) upgrade(r *response) (io.Reader, net.Conn, error) {
 	h.watch.stop()
 	h.last = true
-	return h.in, h.conn, h.write(r.StatusCode, &message{header: r.Header, extra: upgradeLines})
+	return h.in, h.conn, h.write(r.StatusCode, r.reason(), &message{header: r.Header, extra: upgradeLines})
 }
 
-func (h *http1) write(status int, m *message) error {
-	return m.write(h.conn, "HTTP/1.1 ", strconv.Itoa(status), " ", http.StatusText(status), "\r\n")
+func (h *http1) write(status int, reason string, m *message) error {
+	return m.write(h.conn, "HTTP/1.1 ", strconv.Itoa(status), " ", reason, "\r\n")
 }
 
 func (h *http1) skipUpload() {
