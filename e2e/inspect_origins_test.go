@@ -155,3 +155,10 @@ func TestTheOriginsReasonPhrasePasses(t *testing.T) {
 		}
 	}
 }
+
+func TestNoContentWithALengthReachesAnHTTP2Client(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "curl")
+	h := cannedHost(t, "HTTP/1.1 204 No Content\nContent-Length: 5\n\n")
+	lab.Plain.Sandbox(t, inspectAll(t, h.Name)...).Run("curl", "-fsS", "--http2", "https://"+h.Name).OK(t)
+}

@@ -113,6 +113,9 @@ func (s *http2Stream) respond(r *response) error {
 	header := s.w.Header()
 	header["Content-Type"], header["Date"] = nil, nil // else net/http makes them up
 	maps.Copy(header, r.Header)
+	if r.StatusCode == http.StatusNoContent {
+		delete(header, "Content-Length") // HTTP/1 clients ignore it, and nghttp2 fails the stream
+	}
 	s.w.WriteHeader(r.StatusCode)
 	s.answered = true
 	if !r.hasBody(s.req) {
