@@ -162,3 +162,14 @@ func TestNoContentWithALengthReachesAnHTTP2Client(t *testing.T) {
 	h := cannedHost(t, "HTTP/1.1 204 No Content\nContent-Length: 5\n\n")
 	lab.Plain.Sandbox(t, inspectAll(t, h.Name)...).Run("curl", "-fsS", "--http2", "https://"+h.Name).OK(t)
 }
+
+func TestAnEmptyBodyThatIsCalledCompressedPasses(t *testing.T) {
+	t.Parallel()
+	for _, encoding := range []string{"gzip", "deflate"} {
+		h := cannedHost(t, "HTTP/1.1 302 Found\nLocation: /\nContent-Encoding: "+encoding+"\nTransfer-Encoding: chunked\n\n0\n\n")
+		resp, body := sendHTTP(t, http1InTLS.client(t, withSecretFor(t, h.Name)), "GET", "https://"+h.Name, "")
+		if resp.StatusCode != http.StatusFound || body != "" {
+			t.Errorf("%s: got %d %q", encoding, resp.StatusCode, body)
+		}
+	}
+}

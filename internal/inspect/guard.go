@@ -1,10 +1,13 @@
 package inspect
 
 import (
+	"bufio"
 	"compress/gzip"
 	"compress/zlib"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -120,10 +123,18 @@ func decompress(r *response) error {
 			return errUnreadable
 		}
 	}
-	var err error
-	switch contentEncoding(r.Header) {
-	case "":
+	encoding := contentEncoding(r.Header)
+	if encoding == "" {
 		return nil
+	}
+	// Middleware labels even an empty body, which has no header for a decoder to find.
+	body := bufio.NewReader(r.body)
+	r.body = body
+	_, err := body.Peek(1)
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	switch encoding {
 	case "gzip", "x-gzip":
 		r.body, err = gzip.NewReader(r.body)
 	case "deflate":
