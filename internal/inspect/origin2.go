@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // A window is how much of one response may wait here for a slow client. A connection has one size
@@ -119,7 +120,7 @@ func (x *exchange) http2Request() *http.Request {
 	}
 	if body := x.upload.reader(); body != nil {
 		x.upload.keepStart(&x.tab)
-		req.Body = &lentBody{body: body, client: x.req.Body}
+		req.Body = &lentBody{body: body, client: x.req.Body, sized: x.upload.size > 0}
 	}
 	return req
 }
@@ -129,6 +130,7 @@ func (x *exchange) http2Request() *http.Request {
 type lentBody struct {
 	body            io.Reader
 	client          io.Closer
+	sized           bool
 	reading, closed atomic.Bool
 }
 
@@ -142,10 +144,20 @@ func (b *lentBody) Read(p []byte) (int, error) {
 }
 
 func (b *lentBody) Close() error {
-	if b.closed.Store(true); b.reading.Load() {
-		return b.client.Close()
+	switch b.closed.Store(true); {
+	case !b.reading.Load():
+	case b.sized: // its bytes are on their way, so the read should end by itself
+		time.AfterFunc(stopGrace, b.wake)
+	default:
+		b.wake()
 	}
 	return nil
+}
+
+func (b *lentBody) wake() {
+	if b.reading.Load() {
+		_ = b.client.Close()
+	}
 }
 
 // turnedAway reports whether an HTTP/2 origin is known not to have acted on a request (RFC 9113, 8.7).
