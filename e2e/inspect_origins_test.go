@@ -173,3 +173,13 @@ func TestAnEmptyBodyThatIsCalledCompressedPasses(t *testing.T) {
 		}
 	}
 }
+
+func TestCurlFinishesAnUploadAfterAnEarlyYes(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "curl")
+	file := lab.File(t, "upload", strings.Repeat("x", 2<<20))
+	for _, response := range []string{"200 OK\nContent-Length: 2\n\nok", "204 No Content\n\n"} {
+		h := cannedHost(t, "HTTP/1.1 "+response)
+		lab.Plain.Sandbox(t, inspectAll(t, h.Name)...).Run("curl", "-fsS", "-m60", "--http2", "-T", file, "https://"+h.Name).OK(t)
+	}
+}

@@ -70,6 +70,7 @@ func (c *client) serveStream(w http.ResponseWriter, req *http.Request) {
 	growStack()
 	s := &http2Stream{w: w, req: req}
 	x := newExchange(c, req, s)
+	s.upload = &x.upload
 	defer x.tab.settle()
 	x.run(req.Context())
 	if s.aborted {
@@ -95,8 +96,9 @@ type http2Stream struct {
 	w       http.ResponseWriter
 	req     *http.Request
 	aborted bool
-	// answered says that the final response has begun.
-	answered bool
+	upload  *upload
+	// mayFlush says that a response has begun which the client may see before its upload ends.
+	mayFlush bool
 }
 
 func (s *http2Stream) interim(status int, header http.Header) error {
@@ -113,11 +115,14 @@ func (s *http2Stream) respond(r *response) error {
 	header := s.w.Header()
 	header["Content-Type"], header["Date"] = nil, nil // else net/http makes them up
 	maps.Copy(header, r.Header)
-	if r.StatusCode == http.StatusNoContent {
-		delete(header, "Content-Length") // HTTP/1 clients ignore it, and nghttp2 fails the stream
+	// Once a response looks whole, curl 7.88 reads no more, not even the window that its upload waits for.
+	earlyYes := r.StatusCode < http.StatusMultipleChoices && s.upload.count.Load() < s.upload.size
+	// On a 204 HTTP/1 clients ignore a length, and nghttp2 fails the stream.
+	if earlyYes || r.StatusCode == http.StatusNoContent {
+		delete(header, "Content-Length")
 	}
 	s.w.WriteHeader(r.StatusCode)
-	s.answered = true
+	s.mayFlush = !earlyYes || r.hasBody(s.req)
 	if !r.hasBody(s.req) {
 		return nil
 	}
@@ -150,7 +155,7 @@ func (s *http2Stream) stopUpload(deadline time.Time) {
 		return
 	}
 	control := http.NewResponseController(s.w)
-	if s.answered {
+	if s.mayFlush {
 		_ = control.Flush()
 	}
 	_ = control.SetReadDeadline(time.Now().Add(max(time.Until(deadline), stopGrace)))
