@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -181,5 +182,25 @@ func TestCurlFinishesAnUploadAfterAnEarlyYes(t *testing.T) {
 	for _, response := range []string{"200 OK\nContent-Length: 2\n\nok", "204 No Content\n\n"} {
 		h := cannedHost(t, "HTTP/1.1 "+response)
 		lab.Plain.Sandbox(t, inspectAll(t, h.Name)...).Run("curl", "-fsS", "-m60", "--http2", "-T", file, "https://"+h.Name).OK(t)
+	}
+}
+
+func TestACancelledRequestIsNotBlamedOnItsOrigin(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	h := lab.NewHost(t).Web(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		cancel()
+		<-r.Context().Done()
+	}))
+	s := lab.Plain.Sandbox(t, inspectAll(t, h.Name)...)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+h.Name, nil)
+	lab.Must(t, err)
+	if _, err := http2InTLS.client(t, s).Do(req); err == nil {
+		t.Fatal("the request was answered")
+	}
+	lab.Eventually(t, "the event", func() bool { return len(s.Events()) > 0 })
+	if e := s.Events()[0]; e.Status != 0 || !strings.Contains(e.Error, "cancelled") {
+		t.Errorf("got %+v", e)
 	}
 }

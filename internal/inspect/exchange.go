@@ -166,7 +166,11 @@ func (x *exchange) judge(ctx context.Context) {
 		return
 	}
 	defer release()
-	if err := x.forward(ctx); err != nil {
+	if err := x.forward(ctx); err != nil && ctx.Err() != nil {
+		x.event.Error = "the request was cancelled before its answer came" // err would blame the origin
+		x.record(0)
+		x.reply.abort()
+	} else if err != nil {
 		x.fail(err)
 	}
 }
