@@ -2,17 +2,20 @@ package e2e
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/postern-sh/postern/internal/lab"
 )
@@ -202,5 +205,41 @@ func TestACancelledRequestIsNotBlamedOnItsOrigin(t *testing.T) {
 	lab.Eventually(t, "the event", func() bool { return len(s.Events()) > 0 })
 	if e := s.Events()[0]; e.Status != 0 || !strings.Contains(e.Error, "cancelled") {
 		t.Errorf("got %+v", e)
+	}
+}
+
+func TestAnHTTP2RequestArrivesThoughItsClientHangsUp(t *testing.T) {
+	t.Parallel()
+	for _, protocol := range []string{"h2", "http/1.1"} {
+		h, dialled, gone := lab.NewHost(t), make(chan bool), make(chan bool)
+		slow := lab.CA.ServerConfig(protocol)
+		slow.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			close(dialled)
+			<-gone
+			return lab.CA.ServerConfig(protocol), nil
+		}
+		h.Serve(tls.NewListener(h.Listen(443), slow), nil)
+		s := lab.Plain.Sandbox(t, inspectAll(t, h.Name)...)
+		config := s.TLSConfig(h.Name)
+		config.NextProtos = []string{"h2"}
+		conn := tls.Client(s.Connect(t, "tcp", h.NamePort(443)), config)
+		var head bytes.Buffer
+		for pair := range slices.Chunk([]string{":method", "POST", ":scheme", "https", ":authority", h.Name, ":path", "/"}, 2) {
+			lab.Must(t, hpack.NewEncoder(&head).WriteField(hpack.HeaderField{Name: pair[0], Value: pair[1], Sensitive: true}))
+		}
+		fmt.Fprint(conn, http2.ClientPreface)
+		f := http2.NewFramer(conn, conn)
+		lab.Must(t, f.WriteSettings())
+		lab.Must(t, f.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: head.Bytes(), EndHeaders: true}))
+		lab.Must(t, f.WriteData(1, true, []byte("last words")))
+		<-dialled
+		lab.Must(t, conn.CloseWrite())
+		_, _ = io.Copy(io.Discard, conn) // until Postern has seen the end
+		close(gone)
+		lab.Eventually(t, "the event", func() bool { return len(s.Events()) > 0 })
+		if e := s.Events()[0]; e.Sent == 0 {
+			t.Fatalf("to an origin in %s: %+v", protocol, e)
+		}
+		lab.Eventually(t, "the body", func() bool { r := h.Requests(); return len(r) == 1 && string(r[0].Body) == "last words" })
 	}
 }

@@ -74,6 +74,9 @@ type exchange struct {
 	// narrow says that the response gets the small HTTP/2 window.
 	narrow bool
 
+	// left, if set, hears when the request has been written, or has failed to be.
+	left chan struct{}
+
 	admission Admission
 	// guard is set where the response could hold a secret.
 	guard    *guard
@@ -207,6 +210,13 @@ func (x *exchange) forward(ctx context.Context) error {
 	r.finish()
 	x.record(r.StatusCode)
 	return nil
+}
+
+func (x *exchange) noteLeft() {
+	select {
+	case x.left <- struct{}{}:
+	default:
+	}
 }
 
 // relayInterim passes on a 1xx response from the origin.

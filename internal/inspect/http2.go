@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -30,13 +31,14 @@ func (c *client) serveHTTP2(ctx context.Context, conn net.Conn) {
 		return
 	}
 	_ = conn.SetReadDeadline(time.Time{})
-	listener := &oneConn{conn: newBatchConn(conn), addr: conn.LocalAddr(), ended: make(chan struct{})}
+	watched := &hangUpConn{Conn: conn}
+	listener := &oneConn{conn: newBatchConn(watched), addr: conn.LocalAddr(), ended: make(chan struct{})}
 	var running sync.RWMutex // read-locked by each handler
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			if running.TryRLock() {
 				defer running.RUnlock()
-				c.serveStream(w, req)
+				c.serveStream(ctx, w, req, &watched.hungUp)
 			}
 		}),
 		BaseContext: func(net.Listener) context.Context { return ctx },
@@ -66,13 +68,27 @@ func http2Only() *http.Protocols {
 	return &p
 }
 
-func (c *client) serveStream(w http.ResponseWriter, req *http.Request) {
+func (c *client) serveStream(ctx context.Context, w http.ResponseWriter, req *http.Request, hungUp *atomic.Bool) {
 	growStack()
 	s := &http2Stream{w: w, req: req}
 	x := newExchange(c, req, s)
 	s.upload = &x.upload
 	defer x.tab.settle()
-	x.run(req.Context())
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	x.left = make(chan struct{}, 1)
+	defer context.AfterFunc(req.Context(), func() {
+		// A client that sends and hangs up has not taken its request back, as one that resets the stream has.
+		if hungUp.Load() {
+			select {
+			case <-x.left:
+			case <-ctx.Done():
+			case <-time.After(lingerTimeout):
+			}
+		}
+		cancel()
+	})()
+	x.run(ctx)
 	if s.aborted {
 		panic(http.ErrAbortHandler) // net/http's way to reset a stream
 	}
@@ -80,6 +96,20 @@ func (c *client) serveStream(w http.ResponseWriter, req *http.Request) {
 		s.stopUpload(time.Now())
 		_, _ = io.Copy(io.Discard, req.Body)
 	}
+}
+
+// A hangUpConn notes that its client has gone.
+type hangUpConn struct {
+	net.Conn
+	hungUp atomic.Bool
+}
+
+func (c *hangUpConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err != nil {
+		c.hungUp.Store(true)
+	}
+	return n, err
 }
 
 // growStack makes a new goroutine's stack as large as a request needs, while it is cheap to move.

@@ -114,6 +114,7 @@ func (t *trip) send() {
 
 func (t *trip) write() {
 	x := t.x
+	defer x.noteLeft()
 	m := message{
 		header: x.header, body: x.upload.reader(), chunked: x.req.ContentLength < 0,
 		trailer: &x.req.Trailer, ready: x.upload.atHand, tab: &x.tab,

@@ -49,6 +49,7 @@ func (c *originConn) roundTripHTTP2(ctx context.Context, x *exchange) (*response
 	// The connection's goroutine delivers 1xx responses, and may do so after RoundTrip has failed.
 	var interim sync.Mutex
 	ctx, cancel := context.WithCancel(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		WroteRequest: func(httptrace.WroteRequestInfo) { x.noteLeft() },
 		Got1xxResponse: func(status int, header textproto.MIMEHeader) error {
 			if !interim.TryLock() {
 				return context.Canceled
