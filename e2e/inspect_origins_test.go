@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -174,6 +175,36 @@ func TestAnEmptyBodyThatIsCalledCompressedPasses(t *testing.T) {
 		resp, body := sendHTTP(t, http1InTLS.client(t, withSecretFor(t, h.Name)), "GET", "https://"+h.Name, "")
 		if resp.StatusCode != http.StatusFound || body != "" {
 			t.Errorf("%s: got %d %q", encoding, resp.StatusCode, body)
+		}
+	}
+}
+
+func TestAnEncodedRangeFromASecretsHostIsCutOff(t *testing.T) {
+	t.Parallel()
+	h := lab.NewHost(t).Web(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		if r.URL.Path == "/part" {
+			w.WriteHeader(http.StatusPartialContent)
+		}
+		_ = gzip.NewWriter(w).Close()
+	}))
+	client := http1InTLS.client(t, withSecretFor(t, h.Name))
+	for path, want := range map[string]int{"/part": http.StatusBadGateway, "/whole": http.StatusOK} {
+		if resp, _ := sendHTTP(t, client, "GET", "https://"+h.Name+path, ""); resp.StatusCode != want {
+			t.Errorf("%s: got %s, want %d", path, resp.Status, want)
+		}
+	}
+}
+
+func TestBodiesFromAnHTTP10Origin(t *testing.T) {
+	t.Parallel()
+	for _, rest := range []string{"Transfer-Encoding: chunked\n\n2\nhe\n3\nllo\n0\n\n", "Content-Length: 5\n\nhello", "\nhello"} {
+		h := cannedHost(t, "HTTP/1.0 200 OK\n"+rest)
+		client := http1InTLS.client(t, lab.Plain.Sandbox(t, inspectAll(t, h.Name)...))
+		for range 2 { // a POST is not sent again, so it would fail on a connection that was wrongly kept
+			if resp, body := sendHTTP(t, client, "POST", "https://"+h.Name, ""); resp.StatusCode != http.StatusOK || body != "hello" {
+				t.Errorf("%q: got %s %q", rest, resp.Status, body)
+			}
 		}
 	}
 }

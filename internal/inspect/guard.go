@@ -134,6 +134,9 @@ func decompress(r *response) error {
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
+	if r.StatusCode == http.StatusPartialContent { // its range counts encoded bytes
+		return errUnreadable
+	}
 	switch encoding {
 	case "gzip", "x-gzip":
 		r.body, err = gzip.NewReader(r.body)

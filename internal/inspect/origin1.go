@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 const (
@@ -148,7 +151,7 @@ func (t *trip) readHead() (*http.Response, error) {
 	in := t.conn.in
 	for range maxInterim {
 		in.beginHead(maxResponseHead, &t.x.tab)
-		resp, err := http.ReadResponse(in.Reader, t.x.req)
+		resp, err := readResponse(in.Reader, t.x.req)
 		if err = in.endHead(err); err != nil {
 			return nil, err
 		}
@@ -165,6 +168,22 @@ func (t *trip) readHead() (*http.Response, error) {
 		}
 	}
 	return nil, errors.ErrUnsupported
+}
+
+// readResponse is http.ReadResponse, but decodes chunks in HTTP/1.0 too, as curl and Python do.
+// net/http drops the header there, so the client would get the chunks' framing as data.
+func readResponse(in *bufio.Reader, req *http.Request) (*http.Response, error) {
+	const old = "HTTP/1.0"
+	version, _ := in.Peek(len(old)) // the parser meets any error again
+	if string(version) != old {
+		return http.ReadResponse(in, req)
+	}
+	copy(version, "HTTP/1.1")
+	resp, err := http.ReadResponse(in, req)
+	if err == nil && (resp.TransferEncoding != nil || !httpguts.HeaderValuesContainsToken(resp.Header["Connection"], "keep-alive")) {
+		resp.Close = true // RFC 9112, 6.1 and 9.3
+	}
+	return resp, err
 }
 
 // Read reads the response's body.
