@@ -54,9 +54,9 @@ func TestExecWithATerminal(t *testing.T) {
 	eachUser(t, func(t *testing.T, u lab.User) {
 		name := lab.Unique("job")
 		u.Sandbox(t, "--name", name)
-		term := openTerminal(t, u).resize("40", "90")
+		term := openTerminal(t, u).resize(40, 90)
 		term.send("postern exec " + name + " -- env PS1='inner> ' bash --norc --noediting -i\n").expect("inner> ")
-		term.send("stty size\n").expect("40 90").resize("41", "91")
+		term.send("stty size\n").expect("40 90").resize(41, 91)
 		term.send(`until [ "$(stty size)" = "41 91" ]; do sleep 0.01; done; echo resized` + "\n").expect("resized")
 		checkInnerShell(term)
 		term.send("postern exec " + name + " -- seq 20000\n").expect("\n20000\r\n")

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -86,9 +85,9 @@ func (term *terminal) expect(text string) *terminal {
 	return term
 }
 
-func (term *terminal) resize(rows, columns string) *terminal {
-	cmd := lab.Root.Command("stty", "-F", "/proc/"+strconv.Itoa(term.shell.Pid)+"/fd/0", "rows", rows, "cols", columns)
-	lab.Root.Launch(term.t, cmd).Wait().OK(term.t)
+// resize makes one signal. stty would make two, by setting rows and columns in turn.
+func (term *terminal) resize(rows, columns uint16) *terminal {
+	lab.Must(term.t, pty.Setsize(term.pty, &pty.Winsize{Rows: rows, Cols: columns}))
 	return term
 }
 
@@ -119,7 +118,7 @@ func TestCaughtSignalsLeaveTheNetwork(t *testing.T) {
 		h := lab.NewHost(t).Web(nil)
 		run := "postern run --allow " + h.Name + " -- python3 " + lab.File(t, "counter.py", signalCounter)
 		term := openTerminal(t, u)
-		for size, line := range map[string]string{"50": run, "60": run + " | (trap '' INT QUIT; cat)"} {
+		for size, line := range map[uint16]string{50: run, 60: run + " | (trap '' INT QUIT; cat)"} {
 			term.send("set -o pipefail; " + line + "\n").expect("ready")
 			term.send(ctrlC).expect("SIGINT 1").send(ctrlBackslash).expect("SIGQUIT 1")
 			term.resize(size, size).expect("SIGWINCH 1")
