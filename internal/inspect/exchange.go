@@ -16,6 +16,8 @@ import (
 	"github.com/postern-sh/postern/policy"
 )
 
+var errCancelled = errors.New("the request was cancelled before its answer came")
+
 // A replier is the client's side of an exchange, in HTTP/1 or HTTP/2.
 type replier interface {
 	// interim sends a 1xx response.
@@ -170,9 +172,7 @@ func (x *exchange) judge(ctx context.Context) {
 	}
 	defer release()
 	if err := x.forward(ctx); err != nil && ctx.Err() != nil {
-		x.event.Error = "the request was cancelled before its answer came" // err would blame the origin
-		x.record(0)
-		x.reply.abort()
+		x.breakOff(errCancelled) // err would blame the origin
 	} else if err != nil {
 		x.fail(err)
 	}
@@ -231,14 +231,20 @@ func (x *exchange) relayInterim(status int, header http.Header) error {
 // fail reports an allowed request that got no response. A client that believes it is talking to
 // the origin in plain HTTP sees the connection fail, as it would have.
 func (x *exchange) fail(err error) {
-	x.event.Error = err.Error()
 	if !x.tls && !x.client.Proxy && !errors.As(err, new(*leakError)) {
-		x.record(0)
-		x.reply.abort()
+		x.breakOff(err)
 		return
 	}
+	x.event.Error = err.Error()
 	x.record(http.StatusBadGateway)
 	x.answer(&problem{http.StatusBadGateway, err.Error()})
+}
+
+// breakOff ends the exchange with no answer, and records why.
+func (x *exchange) breakOff(why error) {
+	x.event.Error = why.Error()
+	x.record(0)
+	x.reply.abort()
 }
 
 func (x *exchange) refuse(v policy.Verdict) {
@@ -248,9 +254,7 @@ func (x *exchange) refuse(v policy.Verdict) {
 // overBudget refuses with a reset: an answer would hold memory for as long as the client left it unread.
 func (x *exchange) overBudget() {
 	x.note(policy.Verdict{Reason: policy.ReasonLimit})
-	x.event.Error = errOverBudget.Error()
-	x.record(0)
-	x.reply.abort()
+	x.breakOff(errOverBudget)
 }
 
 // reject refuses a request that cannot be judged.
